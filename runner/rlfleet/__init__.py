@@ -1,0 +1,24 @@
+"""Reinforcement-learning studies as batch jobs.
+
+The public interface is `run`, `results`, `load_policy` and the `rlfleet.plugin` module.
+Every other module is private, and may change in any release.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["RlfleetError", "__version__", "load_policy", "results", "run"]
+
+from rlfleet.errors import RlfleetError
+
+if TYPE_CHECKING:
+    from rlfleet.api import load_policy, results, run
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that each command pays only for the modules that it needs.
+    if name in __all__:
+        from rlfleet import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'rlfleet' has no attribute {name!r}")

@@ -1,0 +1,175 @@
+"""What the `train` stage needs of an algorithm."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlfleet.algorithms.policy import Agents
+from rlfleet.algorithms.settings.base import AlgorithmSettings
+from rlfleet.envs.make import make_simulator
+from rlfleet.envs.spec import EnvSpec
+from rlfleet.envs.training import EpisodeTally, TrainingEnvs, Transition
+from rlfleet.errors import RlfleetError
+from rlfleet.seeding import Streams
+from rlfleet.settings import scheduled
+from rlfleet.state import Array, Composite, State
+
+S = TypeVar("S", bound=AlgorithmSettings, covariant=True)
+SOLE_AGENT = "agent_0"
+
+Scalars = Mapping[str, Tensor | Array]
+"""Numbers for the curve, each [members]. NaN stands for no value."""
+
+
+@dataclass(frozen=True)
+class Cohort(Generic[S]):
+    """Runs that train as one program. Each has a seed and settings of its own."""
+
+    env: EnvSpec
+    seeds: Sequence[int]
+    settings: Sequence[S]
+    steps: int
+    """The budget of each run."""
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+
+    def __len__(self) -> int:
+        return len(self.seeds)
+
+    def streams(self, purpose: str) -> Streams:
+        return Streams(self.seeds, purpose)
+
+    def make_envs(self, n_envs: int) -> TrainingEnvs:
+        return TrainingEnvs(make_simulator(self.env, len(self) * n_envs), self.seeds, n_envs)
+
+    def tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+
+class Journal(Protocol):
+    """State that only grows at one end, such as a replay buffer. It is saved in chunks, once."""
+
+    @property
+    def length(self) -> int:
+        """The rows that each member has ever appended. The algorithm's `parts` restore it."""
+
+    @property
+    def capacity(self) -> int:
+        """How many of the newest rows still matter."""
+
+    def read(self, member: int, start: int, stop: int) -> State: ...
+
+    def write(self, member: int, start: int, rows: State) -> None: ...
+
+
+class Algorithm(Composite, ABC, Generic[S]):
+    """Trains a cohort. No member's result may depend on the others, or on an interruption.
+
+    So draw random numbers from `cohort.streams`, read scalar settings through `scalar`, and list
+    in `parts` all that changes from one iteration to the next.
+    """
+
+    Settings: ClassVar[type[AlgorithmSettings]]
+    tally: EpisodeTally
+    """The training episodes, for the curve."""
+
+    def __init__(self, cohort: Cohort[S]) -> None:
+        self.cohort = cohort
+        self.settings: S = cohort.settings[0]
+        """For the settings that all members share: shapes, counts and switches."""
+        self.iterations = 0
+        """How many calls of `iterate` have ended. The caller counts and restores it."""
+        self._constants: dict[str, Tensor] = {}
+
+    @abstractmethod
+    def iterate(self) -> Scalars:
+        """Collects some experience and learns from it."""
+
+    @abstractmethod
+    def agents(self) -> Mapping[str, Agents]:
+        """A run's agents by name, with the weights that a checkpoint holds."""
+
+    def steps(self) -> Array:
+        """The environment steps that each member has taken."""
+        return np.full(len(self.cohort), self.iterations * self._stride)
+
+    def journals(self) -> Mapping[str, Journal]:
+        return {}
+
+    def healthy(self) -> Array:
+        """[members] bool: false for a member that has diverged."""
+        tensors = [w.detach() for each in self.agents().values() for w in each.weights.values()]
+        sums = torch.stack([tensor.reshape(len(tensor), -1).sum(1) for tensor in tensors])
+        return sums.isfinite().all(dim=0).cpu().numpy()
+
+    def start_from(self, member: int, parent: State) -> None:
+        """Takes over the weights of another agent, as far as it has them, before training."""
+        for agents in self.agents().values():
+            for name in agents.weights.keys() & parent.keys():
+                own = agents.weights[name].detach()[member]
+                if own.shape != parent[name].shape:
+                    raise RlfleetError(
+                        f"Cannot start from that agent: its {name} has the shape "
+                        f"{parent[name].shape}, but this run needs {tuple(own.shape)}."
+                    )
+                own.copy_(own.new_tensor(parent[name]))
+
+    def close(self) -> None:
+        """Frees environments and processes."""
+
+    @property
+    def remaining(self) -> float:
+        """The share of the budget that is left once the current iteration has its experience."""
+        return max(0.0, 1 - (self.iterations + 1) * self._stride / self.cohort.steps)
+
+    def scalar(self, name: str) -> Tensor:
+        """Each member's present value of a setting, as [members]."""
+        if name in self._constants:
+            return self._constants[name]
+        values: list[Any] = [getattr(settings, name) for settings in self.cohort.settings]
+        constant = not any(isinstance(value, str) for value in values)
+        present = values if constant else [scheduled(value, self.remaining) for value in values]
+        tensor = self.cohort.tensor(np.array(present, np.float32))
+        if constant:
+            self._constants[name] = tensor
+        return tensor
+
+    @property
+    def _stride(self) -> int:
+        stride = self.settings.steps_per_iteration()
+        if stride is None:
+            raise NotImplementedError("An algorithm whose iterations vary must count its steps.")
+        return stride
+
+
+class Learner(Algorithm[S]):
+    """An algorithm that takes experience a step at a time, so that several can share a scene."""
+
+    def __init__(self, cohort: Cohort[S], n_envs: int) -> None:
+        super().__init__(cohort)
+        self.n_envs, self.envs = n_envs, cohort.make_envs(n_envs)
+        self.tally = self.envs.tally
+
+    @abstractmethod
+    def act(self, observations: Array) -> Array:
+        """Flat actions of the environment, for flat observations [members, envs, size]."""
+
+    @abstractmethod
+    def observe(self, transition: Transition) -> None:
+        """Takes in what came of the last `act`."""
+
+    @abstractmethod
+    def learn(self) -> Scalars:
+        """Called after each `steps_per_iteration` environment steps."""
+
+    def iterate(self) -> Scalars:
+        for _ in range(self._stride // self.n_envs):
+            self.observe(self.envs.step(self.act(self.envs.observations)))
+        return self.learn()
+
+    def close(self) -> None:
+        self.envs.close()

@@ -1,0 +1,183 @@
+"""The one batched evaluator: scores stacked agents on given episode seeds.
+
+Every member plays exactly the episodes that it is given, so short ones are not favoured.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rlfleet.algorithms.policy import Agents
+from rlfleet.envs.make import is_batched, make_simulator
+from rlfleet.envs.simulator import EnvFault, Simulator, Step
+from rlfleet.envs.spec import EnvSpec
+from rlfleet.errors import MemberFault, RlfleetError
+from rlfleet.seeding import generator
+from rlfleet.state import Array
+
+MAX_EPISODE_STEPS = 1_000_000
+_BATCHED_SLOTS, _ADAPTER_SLOTS = 16_384, 64
+_NOISE_STEPS = 32  # how many steps of noise an episode draws at a time
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Each array is [members, episodes]. A return is NaN if an action was not finite."""
+
+    returns: Array
+    lengths: Array
+    metrics: dict[str, Array]
+    """Sums over each episode."""
+
+
+class Moment(NamedTuple):
+    """One step of the episodes that are still going, a row for each."""
+
+    members: Array
+    episodes: Array
+    time: int
+    observations: Array
+    samples: Array
+    """The actions as the policy's distribution gave them, before clipping or scaling."""
+    actions: Array
+    step: Step
+    simulator: Simulator
+    slots: Array
+
+
+def play(
+    env: EnvSpec,
+    agents: Agents,
+    seeds: Sequence[int] | Array,
+    *,
+    deterministic: bool = True,
+    metrics: Sequence[str] = (),
+    horizon: int | None = None,
+    render: bool = False,
+    watch: Callable[[Moment], None] | None = None,
+) -> Episodes:
+    """Plays an episode for each of `seeds`: [episodes] for all members, or [members, episodes].
+
+    Sampled actions take their noise from the episode's seed. `horizon` cuts episodes short.
+    """
+    table = np.broadcast_to(seeds, (agents.members, np.shape(seeds)[-1]))
+    members, episodes = table.shape
+    capacity = _BATCHED_SLOTS if is_batched(env) and not render else _ADAPTER_SLOTS
+    width = min(episodes, capacity)
+    height = min(members, capacity // width)
+    played = Episodes(
+        np.zeros(table.shape),
+        np.zeros(table.shape, np.int64),
+        {name: np.full(table.shape, math.nan) for name in metrics},
+    )
+    with closing(make_simulator(env, height * width, metrics=metrics, render=render)) as simulator:
+        _check_fit(agents, simulator, env)
+        for top in range(0, members, height):
+            for left in range(0, episodes, width):
+                rows, columns = slice(top, top + height), slice(left, left + width)
+                block = _Block(simulator, agents.select(rows), table[rows, columns], deterministic)
+                try:
+                    block.play(top, left, played, horizon, watch)
+                except EnvFault as fault:
+                    raise MemberFault(str(fault), top + fault.slot // block.width) from fault
+    for name, sums in played.metrics.items():
+        if np.isnan(sums).all() and np.isfinite(played.returns).any():
+            raise RlfleetError(f"{env.id} never reported the metric '{name}' in its info.")
+    return played
+
+
+def _check_fit(agents: Agents, simulator: Simulator, env: EnvSpec) -> None:
+    blueprint, (observation, action) = agents.policy.blueprint, simulator.spaces
+    own = blueprint.observation.size, blueprint.action.action_size, blueprint.action.categories
+    if own != (observation.size, action.action_size, action.categories):
+        raise RlfleetError(f"The agent was trained on other spaces than those of {env.id}.")
+
+
+class _Block:
+    """As many episodes as the simulator holds at once: slot = member × width + episode."""
+
+    def __init__(
+        self, simulator: Simulator, agents: Agents, seeds: Array, deterministic: bool
+    ) -> None:
+        self._simulator, self._agents, self._seeds = simulator, agents, seeds
+        self.width = seeds.shape[1]
+        self._acting, self._acting_agents = np.arange(len(seeds)), agents
+        distinct, self._stream_of = np.unique(seeds, return_inverse=True)
+        self._streams = [] if deterministic else [generator(int(s), "actions") for s in distinct]
+        self._noise = np.empty(0)
+
+    def play(
+        self,
+        top: int,
+        left: int,
+        played: Episodes,
+        horizon: int | None,
+        watch: Callable[[Moment], None] | None,
+    ) -> None:
+        slots = np.arange(self._seeds.size)
+        observations = self._simulator.reset(slots, self._seeds.ravel().tolist())
+        for time in range(horizon or MAX_EPISODE_STEPS):
+            samples = self._act(observations, slots, time)
+            members, episodes = top + slots // self.width, left + slots % self.width
+            if not (valid := np.isfinite(samples).all(axis=1)).all():
+                played.returns[members[~valid], episodes[~valid]] = math.nan
+                slots, samples, members, episodes = (
+                    each[valid] for each in (slots, samples, members, episodes)
+                )
+                if not len(slots):
+                    return
+            actions = self._agents.policy.head.to_env(samples)
+            step = self._simulator.step(slots, actions)
+            played.returns[members, episodes] += step.rewards
+            played.lengths[members, episodes] += 1
+            for name in played.metrics.keys() & step.metrics.keys():
+                add_reported(played.metrics[name], (members, episodes), step.metrics[name])
+            if watch:
+                seen = observations[slots]
+                watch(
+                    Moment(
+                        members,
+                        episodes,
+                        time,
+                        seen,
+                        samples,
+                        actions,
+                        step,
+                        self._simulator,
+                        slots,
+                    )
+                )
+            observations[slots] = step.observations
+            slots = slots[~(step.terminated | step.truncated)]
+            if not len(slots):
+                return
+        if horizon is None:
+            raise RlfleetError(
+                f"An episode has not ended after {MAX_EPISODE_STEPS:,} steps. "
+                "Add a wrapper such as {id: TimeLimit, kwargs: {max_episode_steps: 1000}}."
+            )
+
+    def _act(self, observations: Array, slots: Array, time: int) -> Array:
+        members = slots // self.width
+        playing = members[np.diff(members, prepend=-1) > 0]
+        if len(playing) <= 0.75 * len(self._acting):  # copying weights pays only now and then
+            self._acting, self._acting_agents = playing, self._agents.select(playing)
+        policy, weights = self._acting_agents
+        noise = None
+        if self._streams:
+            if time % _NOISE_STEPS == 0:
+                self._noise = np.stack([policy.head.noise(s, _NOISE_STEPS) for s in self._streams])
+            noise = self._noise[self._stream_of[self._acting], time % _NOISE_STEPS]
+        seen = observations.reshape(*self._seeds.shape, -1)[self._acting]
+        rows = np.searchsorted(self._acting, members)
+        return policy.act(weights, seen, noise)[rows, slots % self.width]
+
+
+def add_reported(sums: Array, where: tuple[Array, ...], values: Array) -> None:
+    """Adds to sums that stay NaN until a step reports a value."""
+    so_far = sums[where]
+    sums[where] = np.where(np.isnan(values), so_far, np.where(np.isnan(so_far), 0, so_far) + values)

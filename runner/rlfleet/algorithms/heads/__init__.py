@@ -1,0 +1,1 @@
+"""Heads: what the last layer of a policy network means."""

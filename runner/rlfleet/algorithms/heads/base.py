@@ -1,0 +1,45 @@
+"""The interface of a head."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from rlfleet.algorithms.blueprint import Blueprint
+from rlfleet.nets.distributions import Distribution
+from rlfleet.nets.parameters import Weights
+from rlfleet.state import Array, State
+
+
+class Head(ABC):
+    needs_latent: ClassVar[bool] = False
+    """Whether `distribution` reads the last hidden layer as well as the outputs."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.blueprint, self.space = blueprint, blueprint.action
+        self.options = blueprint.head_options
+        self.bounds = self.space.bounds() if self.space.kind == "box" else None
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int:
+        """The width of the policy network's last layer."""
+
+    @abstractmethod
+    def distribution(
+        self, weights: Weights, outputs: Tensor, latent: Tensor | None
+    ) -> Distribution:
+        """From `outputs` [members, rows, outputs]."""
+
+    def initial(self, random: np.random.Generator, log_std: float) -> State:
+        """One member's weights that belong to the head itself."""
+        return {}
+
+    def noise(self, random: np.random.Generator, *shape: int) -> Array:
+        """What `Distribution.sample` needs for actions of this shape: [*shape, any size]."""
+        return random.standard_normal((*shape, self.space.action_size), np.float32)
+
+    def to_env(self, actions: Array) -> Array:
+        """Actions of the distribution as flat actions of the environment."""
+        return actions if self.bounds is None else np.clip(actions, *self.bounds)

@@ -1,0 +1,83 @@
+"""Proximal policy optimisation (Schulman et al., 2017), as Stable-Baselines3 has it."""
+
+import torch
+from torch import Tensor
+
+from rlfleet.algorithms.base import Cohort, Scalars
+from rlfleet.algorithms.on_policy import Batch, OnPolicy
+from rlfleet.algorithms.settings.ppo import PPOSettings
+from rlfleet.nets.optim import Adam, clip_gradient
+from rlfleet.state import Parts
+
+
+class PPO(OnPolicy[PPOSettings]):
+    Settings = PPOSettings
+
+    def __init__(self, cohort: Cohort[PPOSettings]) -> None:
+        super().__init__(cohort)
+        self.optimiser = Adam(self.weights, eps=1e-5)
+
+    def update(self, rollout: Batch) -> Scalars:
+        learning_rate = self.scalar("learning_rate")
+        self.clip_range = self.scalar("clip_range")[:, None]
+        learning = torch.ones_like(learning_rate, dtype=torch.bool)
+        logged: list[dict[str, Tensor]] = []
+        for _ in range(self.settings.n_epochs):
+            for batch in self.minibatches(rollout, self.settings.batch_size):
+                scalars = self.find_gradient(batch)
+                clip_gradient(self.weights, self.scalar("max_grad_norm"))
+                logged.append(scalars | {"counts": learning})
+                if self.settings.target_kl is None:
+                    self.optimiser.step(learning_rate)
+                else:
+                    learning = learning & ~(scalars["approx_kl"] > 1.5 * self.scalar("target_kl"))
+                    self.optimiser.step(learning_rate, learning)
+        columns = {name: torch.stack([each[name] for each in logged], dim=1) for name in logged[0]}
+        counts = columns.pop("counts")
+        means = {name: (values * counts).sum(1) / counts.sum(1) for name, values in columns.items()}
+        return means | {"learning_rate": learning_rate}
+
+    def find_gradient(self, batch: Batch) -> dict[str, Tensor]:
+        """Leaves the gradient in `weights.grad`, and returns numbers for the curve."""
+        losses, scalars = self.loss(batch)
+        self.weights.backward(losses)
+        return scalars
+
+    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """Each member's loss, and numbers for the curve, all [members]."""
+        distribution = self.policy.distribution(self.weights, batch.inputs)
+        log_probs = distribution.log_prob(batch.actions)
+        log_ratio = log_probs - batch.log_probs
+        ratio = log_ratio.exp()
+        advantages = batch.advantages
+        if self.settings.normalize_advantage:
+            advantages = batch.standardised(advantages)
+        policy_loss = batch.mean(self.policy_loss(ratio, advantages))
+
+        values = self.policy.value(self.weights, batch.inputs)
+        if self.settings.clip_range_vf is not None:
+            limit = self.scalar("clip_range_vf")[:, None]
+            values = batch.values + (values - batch.values).clamp(-limit, limit)
+        value_loss = batch.mean((values - batch.returns).square())
+
+        exact_entropy = distribution.entropy()
+        entropy = batch.mean(-log_probs if exact_entropy is None else exact_entropy)
+        losses = (
+            policy_loss + self.scalar("vf_coef") * value_loss - self.scalar("ent_coef") * entropy
+        )
+        with torch.no_grad():
+            return losses, {
+                "policy_loss": policy_loss.detach(),
+                "value_loss": value_loss.detach(),
+                "entropy": entropy.detach(),
+                "approx_kl": batch.mean(ratio - 1 - log_ratio),
+                "clip_fraction": batch.mean(((ratio - 1).abs() > self.clip_range).float()),
+            }
+
+    def policy_loss(self, ratio: Tensor, advantages: Tensor) -> Tensor:
+        """The clipped surrogate for each step. All three are [members, rows]."""
+        clipped = ratio.clamp(1 - self.clip_range, 1 + self.clip_range)
+        return -torch.minimum(ratio * advantages, clipped * advantages)
+
+    def parts(self) -> Parts:
+        return {**super().parts(), "optimiser": self.optimiser}

@@ -1,0 +1,77 @@
+"""`validate`, `plan` and `schema`."""
+
+import json
+import os
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rlfleet.cli.app import RUNNING, Overrides, SpecPath, StoreOption, app
+from rlfleet.cli.tables import Format, print_rows
+from rlfleet.settings import Json
+
+if TYPE_CHECKING:
+    from rlfleet.engine.planning import StagePlan
+
+
+@app.command(rich_help_panel=RUNNING)
+def validate(spec: SpecPath, overrides: Overrides = None, store: StoreOption = None) -> None:
+    """Check a spec, and report its mistakes with their lines."""
+    from rlfleet.launch import load_here
+
+    experiment = load_here(spec, store, overrides or ())
+    stages = ", ".join(f"{stage.name} ({stage.kind})" for stage in experiment.stages)
+    print(f"{spec} is valid. Its stages are {stages}.", file=sys.stderr)
+
+
+@app.command(rich_help_panel=RUNNING)
+def plan(
+    spec: SpecPath,
+    store: StoreOption = None,
+    overrides: Overrides = None,
+    workers: Annotated[int | None, typer.Option(min=0, help="Pack cohorts for this many.")] = None,
+    form: Annotated[Format, typer.Option("--format", help="How to print.")] = Format.table,
+) -> None:
+    """List the runs, their cohorts, and what the store already has. It writes nothing."""
+    from rlfleet.engine.planning import plan_experiment
+    from rlfleet.launch import load_here
+    from rlfleet.store import Store
+
+    experiment = load_here(spec, store, overrides or ())
+    workers = os.cpu_count() or 1 if workers is None else workers
+    plans = plan_experiment(experiment, Store.open(store), workers)
+    print_rows([row for each in plans for row in _rows(each)], form)
+    for each in plans:
+        print(f"{each.name}: {_summary(each)}", file=sys.stderr)
+
+
+def _rows(plan: "StagePlan") -> list[Json]:
+    cohort_of = {task.id: index for index, tasks in enumerate(plan.cohorts) for task in tasks}
+    rows = []
+    for task in plan.tasks:
+        step = plan.resume_steps.get(task.resumes_as)
+        state = "done" if task.id in plan.finished else f"resumes at {step}" if step else "new"
+        label = {key: value for key, value in task.label.items() if value is not None}
+        rows.append({"stage": plan.name, **label, "state": state, "cohort": cohort_of.get(task.id)})
+    return rows
+
+
+def _summary(plan: "StagePlan") -> str:
+    if plan.waits_for:
+        return f"planned once '{plan.waits_for}' has ended."
+    waiting = sum(map(len, plan.cohorts))
+    text = (
+        f"{len(plan.tasks) - waiting} in the store, {waiting} to do in {len(plan.cohorts)} cohorts."
+    )
+    for library, versions in plan.other_versions().items():
+        text += f" Stored results used another {library}: {', '.join(sorted(versions))}."
+    return text
+
+
+@app.command(rich_help_panel=RUNNING)
+def schema() -> None:
+    """Print the JSON Schema of experiment files."""
+    from rlfleet.spec.schema import experiment_schema
+
+    print(json.dumps(experiment_schema(), indent=2))

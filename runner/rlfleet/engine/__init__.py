@@ -1,0 +1,1 @@
+"""Runs the tasks of an experiment: packing, workers, retries and progress."""

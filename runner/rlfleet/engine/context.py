@@ -1,0 +1,49 @@
+"""What running a stage and planning one have in common."""
+
+from collections.abc import Sequence
+
+from rlfleet.hashing import identify
+from rlfleet.spec.experiment import Experiment
+from rlfleet.stages.base import Scope
+from rlfleet.stages.tasks import Task
+from rlfleet.store import Store
+from rlfleet.store.experiments import Entry
+from rlfleet.store.records import Snapshot
+
+
+def take_snapshot(experiment: Experiment, store: Store) -> Snapshot:
+    """Pins each other experiment that the spec names to what that name means now."""
+    pins = {}
+    for source in sorted(experiment.scope.other_experiments):
+        name, _, stage = source.partition("/")
+        other = store.experiments.open(name)
+        other.stage(stage)
+        pins[name] = other.snapshot.reference
+    digest = identify([experiment.document, pins]) if pins else experiment.hash
+    return Snapshot(name=experiment.name, hash=digest, document=experiment.document, pins=pins)
+
+
+class BaseContext:
+    """The `Context` of each stage in turn, but for `perform`."""
+
+    def __init__(self, experiment: Experiment, store: Store, snapshot: Snapshot) -> None:
+        self.scope: Scope = experiment.scope
+        self.store, self._pins = store, snapshot.pins
+        self._entries: dict[str, list[Entry]] = {}
+
+    def entries(self, stage: str) -> list[Entry]:
+        if stage not in self._entries:
+            name, _, foreign_stage = stage.partition("/")
+            other = self.store.experiments.open(self._pins[name])
+            self._entries[stage] = other.entries(foreign_stage)
+        return self._entries[stage]
+
+    def _enter(self, stage: str, entries: Sequence[Entry], replacing: Sequence[str]) -> None:
+        replaced = set(replacing)
+        kept = [entry for entry in self._entries.get(stage, []) if entry.task not in replaced]
+        self._entries[stage] = [*kept, *entries]
+
+
+def distinct(tasks: Sequence[Task]) -> list[Task]:
+    """Two agents with the same weights, say, share a task."""
+    return list({task.id: task for task in tasks}.values())

@@ -1,0 +1,108 @@
+"""Starting a private Ray that listens on loopback only, and contacts no outside address."""
+
+import logging
+import os
+import secrets
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from rlfleet.errors import RlfleetError
+
+_LOOPBACK_ONLY = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # despite its name, it works on Linux too
+_SOCKET_FOLDER_LENGTH = 35  # Ray adds about 70 characters, and a socket's path may have 107
+_OBJECT_STORE_BYTES = 256 << 20  # results go to the store, so little passes through Ray
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """The variables under which Ray's processes keep to this machine."""
+    # Without this file in its home, Ray asks cloud metadata services where it is running.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        "HOME": str(home),
+        "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or str(Path.home() / ".local"),
+        _LOOPBACK_ONLY: "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": _TOKEN,
+        "RAY_worker_niceness": "0",
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    }
+
+
+_TOKEN = secrets.token_hex(32)  # Ray reads it once in the life of a process
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def embedded_ray(workers: int | None) -> Iterator[None]:
+    short_enough = len(tempfile.gettempdir()) + len("/ray-12345678") <= _SOCKET_FOLDER_LENGTH
+    folder = Path(tempfile.mkdtemp(prefix="ray-", dir=None if short_enough else "/tmp"))
+    variables = private_environment(folder)
+    home = {"HOME": variables.pop("HOME")}
+    others = set(psutil.Process().children(recursive=True))
+    with _environment(variables):
+        imported_earlier = "ray" in sys.modules
+        import ray
+        from ray._private import ray_constants
+
+        if imported_earlier:  # it has read the variable already
+            ray_constants.ENABLE_RAY_CLUSTER = False
+        try:
+            with _environment(home):
+                ray.init(
+                    address="local",
+                    num_cpus=workers,
+                    include_dashboard=False,
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                    logging_level=logging.ERROR,
+                    _temp_dir=str(folder),
+                )
+        except Exception as error:
+            _shut_down(others, folder)
+            raise RlfleetError(
+                f"Ray did not start: {error}. `--workers 0` runs without it."
+            ) from error
+        try:
+            yield
+        finally:
+            _shut_down(others, folder)
+
+
+def _shut_down(others: set[psutil.Process], folder: Path) -> None:
+    import ray
+
+    # Ray's agents outlive `shutdown` by a minute, and are no longer our children by then.
+    ours = [each for each in psutil.Process().children(recursive=True) if each not in others]
+    ours = [each for each in ours if _belongs_to(each, folder)]
+    ray.shutdown()
+    for process in ours:
+        with suppress(psutil.Error):
+            process.kill()
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _belongs_to(process: psutil.Process, folder: Path) -> bool:
+    with suppress(psutil.Error):
+        return any(
+            str(folder) in " ".join(each.cmdline()) for each in (process, *process.parents()[:3])
+        )
+    return False

@@ -1,0 +1,79 @@
+"""What a job would do, without doing or writing anything."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from rlfleet.engine.context import BaseContext, distinct, take_snapshot
+from rlfleet.engine.packing import pack
+from rlfleet.engine.provenance import library_versions
+from rlfleet.spec.experiment import Experiment
+from rlfleet.stages.tasks import Task
+from rlfleet.store import Store
+from rlfleet.store.experiments import Entry
+from rlfleet.store.records import Record
+
+
+@dataclass
+class StagePlan:
+    name: str
+    kind: str
+    tasks: list[Task] = field(default_factory=list)
+    finished: dict[str, Record] = field(default_factory=dict)
+    resume_steps: dict[str, int] = field(default_factory=dict)
+    cohorts: list[list[Task]] = field(default_factory=list)
+    waits_for: str | None = None
+    """The unfinished stage whose results decide this one's tasks."""
+
+    def other_versions(self) -> dict[str, set[str]]:
+        """Library versions behind the stored results that are not the ones installed."""
+        found: dict[str, set[str]] = {}
+        for record in self.finished.values():
+            for name, version in record.provenance.get("versions", {}).items():
+                if library_versions().get(name, version) != version:
+                    found.setdefault(name, set()).add(version)
+        return found
+
+
+class _NeedsWork(Exception):
+    """What comes next depends on results that are not there yet."""
+
+
+def plan_experiment(experiment: Experiment, store: Store, workers: int) -> list[StagePlan]:
+    planner = _Planner(experiment, store, workers)
+    for stage in experiment.stages:
+        planner.begin(StagePlan(stage.name, stage.kind))
+        try:
+            stage.settings.run(planner)
+        except _NeedsWork:
+            planner.unfinished.add(stage.name)
+    return planner.plans
+
+
+class _Planner(BaseContext):
+    def __init__(self, experiment: Experiment, store: Store, workers: int) -> None:
+        super().__init__(experiment, store, take_snapshot(experiment, store))
+        self._workers = workers
+        self.plans: list[StagePlan] = []
+        self.unfinished: set[str] = set()
+
+    def begin(self, plan: StagePlan) -> None:
+        self.plans.append(plan)
+        self._entries[plan.name] = []
+
+    def entries(self, stage: str) -> list[Entry]:
+        if stage in self.unfinished:
+            self.plans[-1].waits_for = stage
+            raise _NeedsWork
+        return super().entries(stage)
+
+    def perform(self, tasks: Sequence[Task], *, replacing: Sequence[str] = ()) -> list[Entry]:
+        plan, unique, replaced = self.plans[-1], distinct(tasks), set(replacing)
+        plan.tasks = [task for task in plan.tasks if task.id not in replaced] + unique
+        plan.finished |= self.store.tasks.finished([task.id for task in unique])
+        if waiting := [task for task in unique if task.id not in plan.finished]:
+            plan.resume_steps = self.store.tasks.resume_steps([task.resumes_as for task in waiting])
+            plan.cohorts = pack(waiting, self._workers)
+            raise _NeedsWork
+        entries = [Entry(task.id, task.label, plan.finished[task.id]) for task in tasks]
+        self._enter(plan.name, entries, replacing)
+        return entries

@@ -1,0 +1,1 @@
+"""Environments, stepped many at a time: adapters, and batched built-ins."""

@@ -1,0 +1,16 @@
+"""The environments that have a batched implementation."""
+
+CLASSIC = {
+    "Acrobot-v1": "rlfleet.envs.classic:Acrobot",
+    "CartPole-v1": "rlfleet.envs.classic:CartPole",
+    "MountainCar-v0": "rlfleet.envs.classic:MountainCar",
+    "MountainCarContinuous-v0": "rlfleet.envs.classic:MountainCarContinuous",
+    "Pendulum-v1": "rlfleet.envs.classic:Pendulum",
+}
+"""Stand in for Gymnasium's own, unless there are arguments, wrappers or pictures to draw."""
+
+OWN = {
+    "rlfleet/LQG-v0": "rlfleet.envs.lqg:LQG",
+    "rlfleet/LeftTurn-v0": "rlfleet.envs.driving.left_turn:LeftTurn",
+}
+"""rlfleet's own single-agent tasks: each an `ArraySimulator`."""

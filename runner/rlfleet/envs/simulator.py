@@ -1,0 +1,79 @@
+"""The interface of a batch of environments."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from rlfleet.envs.spaces import Spaces
+from rlfleet.errors import RlfleetError
+from rlfleet.state import Array, State
+
+
+class Step(NamedTuple):
+    """One row for each slot that was stepped."""
+
+    observations: Array  # [rows, observation size]
+    rewards: Array  # [rows] float64
+    terminated: Array  # [rows] bool
+    truncated: Array  # [rows] bool
+    metrics: Mapping[str, Array]  # [rows] each, and NaN where a step did not report it
+
+
+class EnvFault(RlfleetError):
+    """One environment of a batch raised an exception or returned nonsense."""
+
+    def __init__(self, message: str, slot: int) -> None:
+        super().__init__(message)
+        self.slot = slot
+
+
+class Simulator(ABC):
+    """Independent copies of one environment, in numbered slots. None resets by itself.
+
+    Observations and actions are flat, as `Space` describes. `slots` is an ascending index array.
+    """
+
+    spaces: Spaces
+    frames_per_second: float = 30
+
+    @abstractmethod
+    def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
+        """Starts episodes that depend on their seeds alone, and returns their observations."""
+
+    @abstractmethod
+    def step(self, slots: Array, actions: Array) -> Step: ...
+
+    @abstractmethod
+    def save(self, slots: Array) -> State:
+        """What `restore` needs to continue the open episodes of these slots."""
+
+    @abstractmethod
+    def restore(self, slots: Array, state: State) -> Array:
+        """Continues saved episodes. Returns, as [slots] bool, where that was exact."""
+
+    def render(self, slot: int) -> Array:
+        """A [height, width, 3] uint8 picture."""
+        raise RlfleetError(f"{type(self).__name__} cannot draw itself.")
+
+    def close(self) -> None:  # noqa: B027
+        """Frees what the environments hold."""
+
+
+class ArraySimulator(Simulator):
+    """A built-in whose whole state is in array attributes of shape [slots, ...].
+
+    A subclass is made as `Subclass(slots, **kwargs)`, with the kwargs of the spec's `env`.
+    """
+
+    state_arrays: ClassVar[tuple[str, ...]]
+    metric_names: ClassVar[tuple[str, ...]] = ()
+
+    def save(self, slots: Array) -> State:
+        return {name: getattr(self, name)[slots] for name in self.state_arrays}
+
+    def restore(self, slots: Array, state: State) -> Array:
+        for name in self.state_arrays:
+            getattr(self, name)[slots] = state[name]
+        return np.ones(len(slots), bool)

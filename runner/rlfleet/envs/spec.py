@@ -1,0 +1,35 @@
+"""How a spec names an environment."""
+
+from typing import Any
+
+from pydantic import Field, model_validator
+
+from rlfleet.settings import Json, Settings
+
+
+class Call(Settings):
+    """Something to build, with its arguments. A bare id stands for one without arguments."""
+
+    id: str = Field(min_length=1)
+    """A registered id, or `module:callable`."""
+    kwargs: Json = Field(default_factory=dict)
+    """Keyword arguments."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_bare_id(cls, value: Any) -> Any:
+        return {"id": value} if isinstance(value, str) else value
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
+        return {"anyOf": [{"type": "string"}, handler(schema)]}
+
+
+class EnvSpec(Call):
+    """An environment."""
+
+    wrappers: tuple[Call, ...] = ()
+    """Applied in order. An id is a class of `gymnasium.wrappers`, or `module:callable`."""
+
+    def __hash__(self) -> int:
+        return hash(self.id)

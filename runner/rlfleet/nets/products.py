@@ -1,0 +1,32 @@
+"""A batched matrix product whose bits, on a CPU, do not depend on the size of the batch.
+
+Torch's own takes another path for a batch of one. This one has derivatives of every order.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def bmm(left: Tensor, right: Tensor) -> Tensor:
+    """[members, n, k] times [members, k, m]."""
+    return _Product.apply(left, right) if left.is_cpu else torch.bmm(left, right)  # type: ignore[no-any-return]
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, left: Tensor, right: Tensor) -> Tensor:
+        context.save_for_backward(left, right)
+        with np.errstate(all="ignore"):
+            return torch.from_numpy(np.matmul(left.detach().numpy(), right.detach().numpy()))
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (left, right), needed = context.saved_tensors, context.needs_input_grad
+        gradient = gradient.contiguous()
+        return (
+            bmm(gradient, right.mT) if needed[0] else None,
+            bmm(left.mT, gradient) if needed[1] else None,
+        )

@@ -1,0 +1,165 @@
+"""Loading and checking an experiment."""
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlfleet.documents import Document, read_documents
+from rlfleet.errors import InputError, Mistake, within
+from rlfleet.hashing import canonical, identify
+from rlfleet.registry import STAGES
+from rlfleet.settings import Json
+from rlfleet.spec.code import activate, code_digest
+from rlfleet.spec.files import Files, ReadInput
+from rlfleet.spec.model import API_VERSION, ExperimentFile, Metadata, Resources, StageEntry
+from rlfleet.spec.overrides import apply_override
+from rlfleet.stages.base import Outline, Scope, Stage
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class NamedStage:
+    name: str
+    kind: str
+    settings: Stage
+
+
+@dataclass(frozen=True)
+class Experiment:
+    metadata: Metadata
+    resources: Resources
+    pip: tuple[str, ...]
+    code: dict[str, bytes]
+    stages: tuple[NamedStage, ...]
+    """Without the stages of a user's own kind, unless the spec was loaded to run here."""
+    scope: Scope
+    large_files: list[bytes]
+    """Files that `document` names only by checksum, and that the store must hold."""
+    document: Json
+    """The spec with its files inlined: all that a job needs."""
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def hash(self) -> str:
+        return identify(self.document)
+
+
+def load_experiment(
+    source: Source,
+    overrides: Sequence[str] = (),
+    *,
+    local: bool = True,
+    read_input: ReadInput | None = None,
+    use_disk: bool = True,
+) -> Experiment:
+    """Reads a file or a mapping, and reports its mistakes as one `InputError`.
+
+    With `local` false the job will run elsewhere: no user code is imported, and nothing need be
+    installed here. With `use_disk` false, every file must be inlined.
+    """
+    if isinstance(source, Mapping):
+        document, folder = Document(canonical(copy.deepcopy(dict(source))), "spec"), Path.cwd()
+    else:
+        document, folder = _the_experiment(Path(source)), Path(source).parent
+    for override in overrides:
+        apply_override(document, override)
+    with document.locating():
+        parsed = ExperimentFile.parse(document.data)
+        with within("spec"):
+            files = Files(parsed.spec.files, folder if use_disk else None, read_input)
+            return _checked(parsed, document.data["spec"], files, local)
+
+
+def _the_experiment(path: Path) -> Document:
+    documents = read_documents(path)
+    if not documents:
+        raise InputError(f"{path} is empty.")
+    if len(documents) == 1:
+        return documents[0]
+    experiments = [
+        each
+        for each in documents
+        if isinstance(each.data, dict) and each.data.get("kind") == "Experiment"
+    ]
+    if len(experiments) != 1:
+        raise InputError(
+            f"{path} holds {len(documents)} documents, of which {len(experiments)} are of kind "
+            "Experiment. There should be exactly one."
+        )
+    return experiments[0]
+
+
+def _checked(parsed: ExperimentFile, written: Json, files: Files, local: bool) -> Experiment:
+    spec = parsed.spec
+    code = files.code(spec.code)
+    if local:
+        activate(code)
+    brings_code = bool(code or spec.pip)
+    scope = Scope(
+        files=files,
+        local=local,
+        revision=spec.revision,
+        user_code={"code": code_digest(code), "pip": sorted(spec.pip)} if brings_code else {},
+        outlines={},
+        other_experiments=set(),
+    )
+    stages, mistakes = [], []
+    for index, entry in enumerate(spec.stages):
+        outline: Outline = None
+        try:
+            with within("stages", index):
+                if stage := _parsed_stage(entry, scope):
+                    with within(next(iter(entry.model_extra or {}))):
+                        outline = stage.settings.check(scope)
+                    stages.append(stage)
+        except Mistake as mistake:
+            mistakes.append(mistake)
+        scope.outlines[entry.name] = outline
+    if mistakes:
+        raise Mistake.of_all(mistakes)
+
+    named = zip(written["stages"], spec.stages, strict=True)
+    resolved = {key: value for key, value in written.items() if key != "files"}
+    resolved["stages"] = [stage | {"name": entry.name} for stage, entry in named]
+    if inlined := files.inlined():
+        resolved["files"] = inlined
+    return Experiment(
+        metadata=parsed.metadata,
+        resources=spec.resources,
+        pip=spec.pip,
+        code=code,
+        stages=tuple(stages),
+        scope=scope,
+        large_files=files.large(),
+        document={
+            "apiVersion": API_VERSION,
+            "kind": "Experiment",
+            "metadata": {"name": parsed.metadata.name},
+            "spec": resolved,
+        },
+    )
+
+
+def _parsed_stage(entry: StageEntry, scope: Scope) -> NamedStage | None:
+    if entry.name in scope.outlines:
+        raise Mistake("an earlier stage has this name", ("name",), entry.name)
+    kinds = entry.model_extra or {}
+    if len(kinds) != 1:
+        found = f"has {', '.join(kinds)}" if kinds else "has none"
+        raise Mistake(f"should have a name and one kind, such as train or evaluate, but {found}")
+    ((kind, settings),) = kinds.items()
+    with within(kind):
+        if not scope.can_load(STAGES, kind):
+            return None
+        stage_type = STAGES.load(kind)
+        if not (isinstance(stage_type, type) and issubclass(stage_type, Stage)):
+            raise Mistake("should be a subclass of rlfleet.plugin.Stage", value=kind)
+        parsed = stage_type.parse({} if settings is None else settings)
+    return NamedStage(entry.name, STAGES.spelling(kind), parsed)

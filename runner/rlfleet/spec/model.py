@@ -1,0 +1,98 @@
+"""The shape of an experiment file, apart from the settings of its stages."""
+
+import re
+import unicodedata
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+
+from rlfleet import limits
+from rlfleet.settings import Count, Json, Natural, Settings, as_list
+
+API_VERSION = "rlfleet.dev/v1"
+
+
+def _name(name: str) -> str:
+    name = unicodedata.normalize("NFC", name)
+    if not 0 < len(name) <= limits.NAME_LENGTH or name != name.strip():
+        raise ValueError(f"should have 1 to {limits.NAME_LENGTH} characters, and no outer spaces")
+    if not name.isprintable() or "/" in name or "@" in name:
+        raise ValueError("should hold no '/', '@' or control character")
+    return name
+
+
+def _quantity(text: str) -> str:
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?([kMGT]|[KMGT]i)", text):
+        raise ValueError("should be an amount with a unit, such as 512Mi or 32Gi")
+    return text
+
+
+def _requirement(text: str) -> str:
+    if not re.match(r"[A-Za-z0-9]", text) or not text.isprintable():
+        raise ValueError("should be one requirement, such as shapely==2.1.0")
+    return text
+
+
+Name = Annotated[str, AfterValidator(_name)]
+
+
+class Resources(Settings):
+    """What each worker pod gets. Only rendering reads this."""
+
+    pool: str | None = None
+    """A node pool of the cluster profile."""
+    workers: Count = 1
+    """The number of worker pods."""
+    cpus: Count = 2
+    """CPUs per pod. Each runs one worker process."""
+    gpus: Natural = 0
+    """GPUs per pod."""
+    memory: Annotated[str, AfterValidator(_quantity)] = "4Gi"
+    """Memory per pod."""
+
+
+class Metadata(Settings):
+    model_config = ConfigDict(extra="ignore")  # Kubernetes adds fields of its own
+
+    name: Name
+    """The experiment's name in the store."""
+    namespace: str | None = None
+    """Used by `kubectl apply`."""
+    labels: dict[str, str] = Field(default_factory=dict)
+    """Used by `kubectl apply`."""
+    annotations: dict[str, str] = Field(default_factory=dict)
+    """Used by `kubectl apply`."""
+
+
+class StageEntry(Settings):
+    """A name, and exactly one kind of stage with its settings."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: Name
+
+
+class Spec(Settings):
+    stages: tuple[StageEntry, ...] = Field(min_length=1)
+    """Each has a name and exactly one kind. They run in order."""
+    resources: Resources = Resources()
+    """What each worker pod gets."""
+    code: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
+    """Files and folders beside the spec, shipped with the job and importable."""
+    pip: Annotated[
+        tuple[Annotated[str, AfterValidator(_requirement)], ...], BeforeValidator(as_list)
+    ] = ()
+    """Requirements that are installed for the job on a cluster."""
+    revision: Natural = 1
+    """Raise it to recompute after a change that rlfleet cannot see."""
+    files: Json = Field(default_factory=dict)
+    """The files that the spec refers to, by path. `bundle` and `render` fill this in."""
+
+
+class ExperimentFile(Settings):
+    apiVersion: Literal["rlfleet.dev/v1"]
+    kind: Literal["Experiment"]
+    metadata: Metadata
+    spec: Spec
+    status: Any = None
+    """Written by the controller, and ignored."""

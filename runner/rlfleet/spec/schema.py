@@ -1,0 +1,29 @@
+"""The JSON Schema of an experiment file, for editors."""
+
+from pydantic.json_schema import models_json_schema
+
+from rlfleet.registry import ALGORITHMS, STAGES
+from rlfleet.settings import Json
+from rlfleet.spec.model import ExperimentFile
+
+
+def experiment_schema() -> Json:
+    stages = {kind: STAGES.load(kind) for kind in STAGES.built_in}
+    algorithms = {name: ALGORITHMS.load(name) for name in ALGORITHMS.built_in}
+    models = [ExperimentFile, *stages.values(), *algorithms.values()]
+    references, schema = models_json_schema([(model, "validation") for model in models])
+    definitions = schema["$defs"]
+
+    definitions["StageEntry"] |= {"minProperties": 2, "maxProperties": 2}
+    definitions["StageEntry"]["properties"] |= {
+        kind: references[model, "validation"] for kind, model in stages.items()
+    }
+    definitions["Train"]["allOf"] = [
+        {
+            "if": {"properties": {"algorithm": {"const": name}}, "required": ["algorithm"]},
+            "then": {"properties": {"params": references[model, "validation"]}},
+        }
+        for name, model in algorithms.items()
+    ]
+    root = definitions.pop("ExperimentFile")
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}

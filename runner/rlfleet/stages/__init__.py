@@ -1,0 +1,1 @@
+"""The kinds of stage. Each plans tasks, which the engine runs."""

@@ -1,0 +1,208 @@
+"""Choosing agents and checkpoints from earlier stages."""
+
+import statistics
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    WithJsonSchema,
+    model_validator,
+)
+
+from rlfleet.envs.spec import EnvSpec
+from rlfleet.errors import InputError, Mistake, suggest, within
+from rlfleet.hashing import canonical_json
+from rlfleet.settings import Count, Json, Natural, Settings, as_list
+from rlfleet.stages.base import Context, Outline, Scope
+from rlfleet.store.experiments import Entry
+from rlfleet.store.records import AgentRecord, Checkpoint
+
+Which = Literal["last", "best", "all"] | tuple[int, ...]
+
+
+def _which(value: Any) -> Which:
+    if value in ("last", "best", "all"):
+        return value  # type: ignore[no-any-return]
+    try:
+        return TypeAdapter(tuple[Natural, ...]).validate_python(as_list(value))
+    except ValueError:
+        raise ValueError("should be last, best, all, or steps") from None
+
+
+Checkpoints = Annotated[
+    Which,
+    BeforeValidator(_which),
+    WithJsonSchema({"anyOf": [{"enum": ["last", "best", "all"]}, {"type": ["number", "array"]}]}),
+]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One agent at one checkpoint."""
+
+    label: Json
+    """The columns of any row about it."""
+    env: EnvSpec
+    blueprint: Json
+    checkpoint: Checkpoint
+
+    @property
+    def identity(self) -> Json:
+        """What decides its behaviour, for task ids."""
+        weights = self.checkpoint.weights_sha256
+        return {"env": self.env.changed(), "blueprint": self.blueprint, "weights": weights}
+
+    @property
+    def cohort_key(self) -> str:
+        """Subjects with equal keys can be stacked."""
+        return canonical_json([self.env.changed(), self.blueprint])
+
+
+def env_columns(env: EnvSpec) -> Json:
+    options = {key: value for key, value in env.changed().items() if key != "id"}
+    return {"env": env.id} | ({"env_options": options} if options else {})
+
+
+def setting_of(label: Json) -> str:
+    """What agents that differ only in their seed have in common."""
+    return canonical_json([label.get(key) for key in ("env", "env_options", "algorithm", "params")])
+
+
+class Selection(Settings):
+    """Agents of one stage. A bare name stands for all of them."""
+
+    stage: str
+    """An earlier stage, or `other-experiment/stage`."""
+    where: Json = Field(default_factory=dict)
+    """Values, or lists of values, of `run`, `agent`, `env`, `algorithm`, `seed` or a setting."""
+    top_settings: Count | None = None
+    """Keep every seed of this many settings, ranked by their mean score."""
+    top: Count | None = None
+    """Keep this many agents, ranked by their last evaluation, or else by training return."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | Selection) else {"stage": value}
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
+        return {"anyOf": [{"type": "string"}, handler(schema)]}
+
+    @property
+    def source(self) -> str:
+        return unicodedata.normalize("NFC", self.stage)
+
+    def outline(self, scope: Scope) -> Outline:
+        if "/" in self.source:
+            scope.other_experiments.add(self.source)
+            return None
+        if self.source not in scope.outlines:
+            problem = f"names no earlier stage. {suggest(self.stage, scope.outlines)}"
+            raise Mistake(problem, value=self.stage)
+        breeds = scope.outlines[self.source]
+        if breeds is None:
+            return None
+        if not breeds:
+            raise Mistake("names a stage that yields no agents", value=self.stage)
+        known = [
+            breed
+            for breed in breeds
+            if self._admits({"env": breed.env.id, "algorithm": breed.algorithm}, only_known=True)
+        ]
+        if not known:
+            raise Mistake("matches no agent of that stage", ("where",), self.where)
+        return tuple(known)
+
+    def choose(self, entries: Sequence[Entry]) -> list[tuple[Json, AgentRecord]]:
+        found = [
+            (label | {"agent": agent.name}, agent)
+            for _, label, record in entries
+            if record and record.succeeded
+            for agent in record.agents
+        ]
+        chosen = [(label, agent) for label, agent in found if self._admits(_filterable(label))]
+        if found and not chosen:
+            keys = {key for label, _ in found for key in _filterable(label)}
+            hints = "".join(
+                f" '{k}' is unknown. {suggest(k, keys)}" for k in self.where.keys() - keys
+            )
+            raise InputError(f"No agent of '{self.stage}' matches {self.where}.{hints}")
+        if self.top_settings:
+            scores: dict[str, list[float]] = {}
+            for label, agent in chosen:
+                scores.setdefault(setting_of(label), []).append(_score(agent))
+            best = sorted(scores, key=lambda key: -statistics.fmean(scores[key]))[
+                : self.top_settings
+            ]
+            chosen = [(label, agent) for label, agent in chosen if setting_of(label) in best]
+        if self.top:
+            chosen = sorted(chosen, key=lambda pair: -_score(pair[1]))[: self.top]
+        return chosen
+
+    def _admits(self, values: Json, *, only_known: bool = False) -> bool:
+        return all(
+            values[key] in as_list(wanted) or values[key] == wanted if key in values else only_known
+            for key, wanted in self.where.items()
+        )
+
+
+def _score(agent: AgentRecord) -> float:
+    return float("-inf") if agent.score is None else agent.score
+
+
+def _filterable(label: Json) -> Json:
+    return dict(label.get("params") or {}) | {k: v for k, v in label.items() if k != "params"}
+
+
+def pick(agent: AgentRecord, which: Which) -> list[Checkpoint]:
+    """A step means the first checkpoint at or after it, since steps round up to whole rollouts."""
+    kept = list(agent.checkpoints)
+    if which == "all":
+        return kept
+    if which == "best" and agent.best is not None:
+        return [each for each in kept if each.step == agent.best]
+    if isinstance(which, str):
+        return kept[-1:]
+    if not kept or max(which, default=0) > kept[-1].step:
+        steps = ", ".join(str(each.step) for each in kept) or "none"
+        raise InputError(f"There is no checkpoint at step {max(which)}. The steps are: {steps}.")
+    wanted = {next(each.step for each in kept if each.step >= step) for step in which}
+    return [each for each in kept if each.step in wanted]
+
+
+class AgentChoice(Settings):
+    agents: Annotated[tuple[Selection, ...], Field(min_length=1), BeforeValidator(as_list)]
+    """Earlier stages: a name, `{stage, where, top, top_settings}`, or a list of these."""
+    checkpoints: Checkpoints = "last"
+    """`last`, `best`, `all`, or steps."""
+
+    def breeds(self, scope: Scope) -> Outline:
+        outlines = []
+        for index, selection in enumerate(self.agents):
+            with within("agents", *([index] if len(self.agents) > 1 else [])):
+                outlines.append(selection.outline(scope))
+        known = tuple(breed for outline in outlines for breed in outline or ())
+        if self.checkpoints == "best" and not all(breed.has_best for breed in known):
+            raise Mistake(
+                "needs `eval` in the stage that trains the agents", ("checkpoints",), "best"
+            )
+        return None if None in outlines else known
+
+    def subjects(self, context: Context) -> list[Subject]:
+        return [
+            Subject(
+                label | {"step": checkpoint.step},
+                EnvSpec.parse(agent.env),
+                agent.blueprint,
+                checkpoint,
+            )
+            for selection in self.agents
+            for label, agent in selection.choose(context.entries(selection.source))
+            for checkpoint in pick(agent, self.checkpoints)
+        ]

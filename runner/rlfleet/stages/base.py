@@ -1,0 +1,104 @@
+"""What a kind of stage provides, and what it is given. Importing a stage must not import torch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Protocol
+
+from rlfleet.envs.spec import EnvSpec
+from rlfleet.hashing import identify
+from rlfleet.registry import Registry
+from rlfleet.settings import Json, Settings
+from rlfleet.stages.tasks import Task
+from rlfleet.store import Store
+from rlfleet.store.experiments import Entry, rows_of
+
+
+class Breed(NamedTuple):
+    """What is known of some of a stage's agents before they exist."""
+
+    env: EnvSpec
+    algorithm: str
+    params: Json
+    has_best: bool = True
+
+
+Outline = tuple[Breed, ...] | None
+"""The agents that a stage will yield: empty if none, and None if that cannot be known yet."""
+
+
+class InputFiles(Protocol):
+    def available(self, path: str) -> bool:
+        """False for a file in a store that is out of reach, as when rendering."""
+
+    def read(self, path: str) -> bytes:
+        """A file that the spec refers to. Reading it in `check` ships it with the job."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The experiment around a stage."""
+
+    files: InputFiles
+    local: bool
+    """False if the job will run elsewhere. Then import no user code, and expect no extras."""
+    revision: int
+    user_code: Json
+    outlines: dict[str, Outline]
+    """Of the earlier stages."""
+    other_experiments: set[str]
+
+    def can_load(self, registry: Registry, name: str) -> bool:
+        if self.local or registry.is_built_in(name):
+            return True
+        if not self.user_code:
+            registry.reference(name)  # nothing could supply it later, so report a wrong name now
+        return False
+
+    def check_env(self, env: EnvSpec) -> None:
+        from rlfleet.envs import catalogue, make
+
+        if self.local:
+            make.spaces_of(env)
+        else:
+            catalogue.check_names(env)
+
+    def task_id(self, identity: Json, *, uses_user_code: bool = False) -> str:
+        """The id of the task whose output `identity` decides."""
+        revision = {} if self.revision == 1 else {"revision": self.revision}
+        return identify(identity | revision | (self.user_code if uses_user_code else {}))
+
+
+class Context(Protocol):
+    """The job, as a running stage sees it."""
+
+    @property
+    def scope(self) -> Scope: ...
+
+    @property
+    def store(self) -> Store: ...
+
+    def entries(self, stage: str) -> list[Entry]:
+        """The tasks of an earlier stage, or of `other-experiment/stage`."""
+
+    def perform(self, tasks: Sequence[Task], *, replacing: Sequence[str] = ()) -> list[Entry]:
+        """Adds tasks to the stage and waits for them, reusing what the store has.
+
+        A stage may call this several times. The tasks in `replacing` leave the stage's list.
+        """
+
+
+class Stage(Settings, ABC):
+    version: ClassVar[int] = 1
+    """Part of every task id. Raise it when a fix changes results."""
+
+    def check(self, scope: Scope) -> Outline:
+        """Raises a `Mistake` for whatever can be known to be wrong before any work."""
+        return ()
+
+    @abstractmethod
+    def plan(self, context: Context) -> Sequence[Task]: ...
+
+    def run(self, context: Context) -> list[Json]:
+        """Returns the stage's table. Override it to work in rounds or to derive columns."""
+        return rows_of(context.perform(self.plan(context)))

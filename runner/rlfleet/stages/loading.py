@@ -1,0 +1,36 @@
+"""Moving agents between the store and torch."""
+
+from collections.abc import Sequence
+
+import torch
+
+from rlfleet.algorithms.blueprint import Blueprint
+from rlfleet.algorithms.policy import Agents, Policy
+from rlfleet.nets.parameters import stack
+from rlfleet.stages.agents import Subject
+from rlfleet.state import State
+from rlfleet.store import Store
+from rlfleet.store.backend import in_parallel
+from rlfleet.store.experiments import slug
+from rlfleet.store.files import decode_arrays, encode_arrays, weights_sha256
+from rlfleet.store.records import Checkpoint
+from rlfleet.store.tasks import Attempt
+
+
+def read_weights(store: Store, checkpoint: Checkpoint) -> State:
+    return decode_arrays(store.read(checkpoint.file))
+
+
+def load_agents(
+    store: Store, subjects: Sequence[Subject], device: torch.device | str = "cpu"
+) -> Agents:
+    """Stacks subjects that share a `cohort_key`."""
+    weights = in_parallel(lambda subject: read_weights(store, subject.checkpoint), subjects)
+    return Agents(Policy(Blueprint.parse(subjects[0].blueprint)), stack(weights, device))
+
+
+def write_checkpoint(
+    attempt: Attempt, agent: str, step: int, weights: State, score: float | None = None
+) -> Checkpoint:
+    file = attempt.write(f"{slug(agent)}-{step}.safetensors", encode_arrays(weights))
+    return Checkpoint(step=step, file=file, weights_sha256=weights_sha256(weights), score=score)

@@ -1,0 +1,107 @@
+"""The unit of work, and what a worker offers it."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, Protocol, Self
+
+from rlfleet.errors import MemberFault, StoreError, describe
+from rlfleet.settings import Json
+from rlfleet.store import Store
+from rlfleet.store.records import AgentRecord, Progress, Record
+from rlfleet.store.tasks import Attempt
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Interrupted(BaseException):
+    """The job was asked to stop. Whatever could be saved has been."""
+
+
+@dataclass(frozen=True)
+class Result:
+    rows: Sequence[Json] = ()
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    agents: Sequence[AgentRecord] = ()
+
+
+class Workbench(Protocol):
+    """A worker process, as a task sees it."""
+
+    store: Store
+
+    @property
+    def device(self) -> "torch.device": ...
+
+    @property
+    def stopping(self) -> bool:
+        """Whether to save what can be saved and raise `Interrupted`."""
+
+    @property
+    def provenance(self) -> Json: ...
+
+    def report(self, progress: Mapping[str, Progress] | None = None) -> None:
+        """A sign of life, with progress by task id. It is cheap, so call it often."""
+
+    def attempt(self, task: "Task") -> Attempt:
+        """For writing files ahead of `finish`."""
+
+    def finish(self, task: "Task", result: Result) -> None: ...
+
+    def conclude(self, record: Record) -> None:
+        """As `finish`, for a task that makes its own record."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """Work whose result depends only on what its id hashes. It is pickled on its way to a worker.
+
+    Define `compute`; or `perform` and `cohort_key`, to work on several tasks as one batch.
+    """
+
+    id: str
+    label: Json
+    """Columns for each of its rows. They belong to the experiment, not to the shared result."""
+
+    uses_gpu: ClassVar[bool] = False
+    reports_progress: ClassVar[bool] = False
+    """If so, a long silence means that it hangs."""
+
+    @property
+    def budget(self) -> int:
+        """Environment steps, for a task that counts its progress in them."""
+        return 0
+
+    @property
+    def resumes_as(self) -> str:
+        """The id under which its resume points are kept."""
+        return self.id
+
+    def cohort_key(self) -> Hashable:
+        """Tasks of one class with equal keys may reach `perform` together."""
+        return None
+
+    def cohort_limit(self, gpu_memory: int) -> int:
+        """The most tasks in one `perform`. `gpu_memory` is a worker's share in bytes, or 0."""
+        return 16
+
+    def compute(self, bench: Workbench) -> Result:
+        raise NotImplementedError
+
+    @classmethod
+    def perform(cls, tasks: Sequence[Self], bench: Workbench) -> None:
+        """Finishes each task. Raise `MemberFault` with its index where one alone is to blame."""
+        for index, task in enumerate(tasks):
+            if bench.stopping:
+                raise Interrupted
+            try:
+                result = task.compute(bench)
+            except StoreError:
+                raise
+            except Exception as error:
+                raise MemberFault(describe(error), index) from error
+            bench.finish(task, result)
+
+    def failure(self, store: Store) -> Record:
+        """What stays of this task if it fails. The engine adds the cause."""
+        return Record(task=self.id, status="failed")

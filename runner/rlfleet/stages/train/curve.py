@@ -1,0 +1,82 @@
+"""A run's learning curve."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rlfleet.state import Array, State
+from rlfleet.store.files import decode_columns, encode_columns
+
+CLOCK_COLUMNS = ("elapsed", "steps_per_second")
+"""The only columns that differ between two runs with one id."""
+_RECENT_EPISODES = 20
+
+
+class Curve:
+    """Rows in order of step. A column has None where a row had no value for it."""
+
+    def __init__(self, stored: bytes | None = None) -> None:
+        columns = decode_columns(stored) if stored else {}
+        self.rows: list[dict[str, Any]] = [
+            {name: value for name, value in zip(columns, row, strict=True) if value is not None}
+            for row in zip(*columns.values(), strict=True)
+        ]
+
+    def add(self, step: int, values: Mapping[str, float]) -> None:
+        if not self.rows or self.rows[-1]["step"] != step:
+            self.rows.append({"step": step})
+        self.rows[-1] |= {name: float(x) for name, x in values.items() if math.isfinite(x)}
+
+    def recent_return(self) -> float | None:
+        """The mean over the newest rows that hold about twenty training episodes."""
+        total = episodes = 0.0
+        for row in reversed(self.rows):
+            if "return" in row:
+                total, episodes = (
+                    total + row["return"] * row["episodes"],
+                    episodes + row["episodes"],
+                )
+            if episodes >= _RECENT_EPISODES:
+                break
+        return total / episodes if episodes else None
+
+    def encode(self) -> bytes:
+        names = ["step", *sorted({name for row in self.rows for name in row} - {"step"})]
+        return encode_columns({name: [row.get(name) for row in self.rows] for name in names})
+
+
+class ScalarMeans:
+    """Each member's means of what an algorithm has logged since the curve's last row."""
+
+    def __init__(self, members: int) -> None:
+        self._members = members
+        self._totals: dict[str, Array] = {}  # [members, 2]: a sum and its count
+
+    def _total(self, name: str) -> Array:
+        if name not in self._totals:
+            self._totals[name] = np.zeros((self._members, 2))
+        return self._totals[name]
+
+    def add(self, scalars: Mapping[str, Any]) -> None:
+        for name, logged in scalars.items():
+            values = logged if isinstance(logged, np.ndarray) else logged.detach().cpu().numpy()
+            known, total = np.isfinite(values), self._total(name)
+            total[:, 0] += np.where(known, values, 0)
+            total[:, 1] += known
+
+    def take(self, member: int) -> dict[str, float]:
+        means = {}
+        for name, totals in self._totals.items():
+            total, count = totals[member].tolist()
+            if count:
+                means[name], totals[member] = total / count, 0
+        return means
+
+    def save(self, member: int) -> State:
+        return {name: totals[member].copy() for name, totals in self._totals.items()}
+
+    def load(self, member: int, state: State) -> None:
+        for name, total in state.items():
+            self._total(name)[member] = total

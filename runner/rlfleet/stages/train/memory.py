@@ -1,0 +1,35 @@
+"""Refusing a run that cannot fit in a worker's memory."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from rlfleet.errors import Mistake
+from rlfleet.stages.base import Scope
+from rlfleet.stages.train.variants import Variant
+
+
+def worker_memory() -> int:
+    """In bytes. A rendered job states its workers' memory, since the driver's pod is smaller."""
+    if (stated := os.environ.get("RLFLEET_WORKER_MEMORY", "")).isdecimal():
+        return int(stated)
+    import psutil
+
+    limits = [int(psutil.virtual_memory().total)]
+    for file in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(file).read_text()))
+    return min(limits)
+
+
+def check_memory(variant: Variant, scope: Scope) -> None:
+    if not scope.local:
+        return
+    needed, available = variant.settings.memory(variant.env, variant.steps), worker_memory()
+    if needed > available:
+        raise Mistake(
+            f"one run of {variant.algorithm} on {variant.env.id} needs about "
+            f"{needed / 2**30:.1f} GiB, but a worker has {available / 2**30:.1f} GiB. "
+            "Make its buffer smaller, or give the workers more memory.",
+            ("params",),
+        )

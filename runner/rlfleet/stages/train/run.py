@@ -1,0 +1,86 @@
+"""A run: the task of training with one variant and one seed."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from rlfleet.settings import Json
+from rlfleet.stages.agents import Subject, env_columns
+from rlfleet.stages.base import Scope
+from rlfleet.stages.tasks import Task, Workbench
+from rlfleet.stages.train.variants import Variant
+from rlfleet.store import Store
+from rlfleet.store.records import Checkpoint, Record
+
+_CPU_COHORT, _CPU_COHORT_BYTES = 32, 768 << 20  # larger cohorts are no faster on a core
+_GPU_COHORT, _GPU_COHORT_HOST_BYTES = 512, 2 << 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(Task):
+    variant: Variant
+    seed: int
+    parent: Checkpoint | None
+    whole_id: str
+    """The id, unless this is only the first part of a run. Resume points are kept under it."""
+    until: int | None = None
+    """The step at which such a part ends."""
+
+    uses_gpu = reports_progress = True
+
+    @property
+    def budget(self) -> int:
+        return self.until or self.variant.budget
+
+    @property
+    def resumes_as(self) -> str:
+        return self.whole_id
+
+    def cohort_key(self) -> Hashable:
+        return self.variant.cohort_key, self.until
+
+    def cohort_limit(self, gpu_memory: int) -> int:
+        each = self.variant.settings.memory(self.variant.env, self.variant.steps)
+        if gpu_memory:
+            return max(1, min(_GPU_COHORT, min(gpu_memory // 2, _GPU_COHORT_HOST_BYTES) // each))
+        return max(1, min(_CPU_COHORT, _CPU_COHORT_BYTES // each))
+
+    @classmethod
+    def perform(cls, tasks: Sequence[Self], bench: Workbench) -> None:
+        from rlfleet.stages.train.training import train
+
+        train(tasks, bench)
+
+    def failure(self, store: Store) -> Record:
+        point = next(
+            store.tasks.resume_points(self.whole_id), Record(task=self.id, status="failed")
+        )
+        curve = {name: file for name, file in point.files.items() if name == "curve"}
+        return with_rows(
+            point.model_copy(update={"task": self.id, "status": "failed", "files": curve})
+        )
+
+
+def make_run(variant: Variant, seed: int, parent: Subject | None, scope: Scope) -> Run:
+    identity = variant.identity | {"seed": seed}
+    label: Json = {"run": None, "agent": None, **env_columns(variant.env)}
+    label |= {"algorithm": variant.algorithm, "params": variant.params, "seed": seed}
+    if parent:
+        identity["parent"] = parent.checkpoint.weights_sha256
+        label["parent"] = {key: parent.label[key] for key in ("run", "agent", "step")}
+    label["run"] = run = scope.task_id(identity, uses_user_code=variant.uses_user_code)
+    start = parent and parent.checkpoint
+    return Run(id=run, whole_id=run, label=label, variant=variant, seed=seed, parent=start)
+
+
+def with_rows(record: Record) -> Record:
+    """`record` with its rows of the stage's table: one for each agent."""
+    shared = {"step": record.step, "status": record.status, "weights_sha256": None}
+    rows: list[Json] = []
+    for agent in record.agents:
+        scores = {each.step: each.score for each in agent.checkpoints}
+        final = agent.checkpoints[-1] if record.succeeded else None
+        row = {"agent": agent.name, **shared, "weights_sha256": final and final.weights_sha256}
+        row |= {"train_return": record.recent_return, "eval_return": final and final.score}
+        rows.append(row | {"best_step": agent.best, "best_return": scores.get(agent.best or -1)})
+    return record.model_copy(update={"rows": tuple(rows or [{"agent": "agent_0", **shared}])})

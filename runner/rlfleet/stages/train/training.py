@@ -1,0 +1,193 @@
+"""The training loop. Starting afresh and resuming are the same thing."""
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from rlfleet.algorithms.base import Algorithm, Cohort
+from rlfleet.algorithms.settings.base import algorithm_type
+from rlfleet.errors import MemberFault
+from rlfleet.stages.tasks import Interrupted, Workbench
+from rlfleet.stages.train.curve import ScalarMeans
+from rlfleet.stages.train.judge import Verdict, curve_columns, judge
+from rlfleet.stages.train.ledger import Ledger
+from rlfleet.stages.train.run import Run
+from rlfleet.state import Array
+from rlfleet.store.backend import in_parallel
+from rlfleet.store.records import Progress
+from rlfleet.timeouts import SAVE_INTERVAL
+
+_CURVE_ROWS = 500
+_REPORT_SECONDS = 0.5
+
+
+def train(runs: Sequence[Run], bench: Workbench) -> None:
+    """Trains runs that share a cohort key, re-forming the cohort whenever its members change."""
+    waiting = [Ledger(run, bench) for run in runs]
+    in_parallel(Ledger.restore, waiting)
+    while waiting:
+        # A kill while saving leaves some runs a point behind. They catch up, and then all merge.
+        behind, *further = sorted({ledger.iterations for ledger in waiting})
+        ledgers = [ledger for ledger in waiting if ledger.iterations == behind]
+        waiting = [ledger for ledger in waiting if ledger.iterations != behind]
+        try:
+            with closing(_Training(ledgers, bench)) as training:
+                waiting += training.go_on(until=further[0] if further else None)
+        except MemberFault as fault:
+            raise MemberFault(
+                str(fault), [run.id for run in runs].index(ledgers[fault.member].run.id)
+            ) from fault
+
+
+class _Training:
+    """One cohort, for as long as it keeps its members."""
+
+    def __init__(self, ledgers: list[Ledger], bench: Workbench) -> None:
+        self._ledgers, self._bench = ledgers, bench
+        runs = [ledger.run for ledger in ledgers]
+        self._variant, self._until = runs[0].variant, runs[0].until
+        seeds, settings = [run.seed for run in runs], [run.variant.settings for run in runs]
+        cohort = Cohort(self._variant.env, seeds, settings, self._variant.steps, bench.device)
+        self._algorithm: Algorithm[Any] = algorithm_type(self._variant.algorithm)(cohort)
+        self._algorithm.iterations = ledgers[0].iterations
+        self._means = ScalarMeans(len(ledgers))
+        for member, ledger in enumerate(ledgers):
+            ledger.enter(self._algorithm, self._means, member)
+        self._steps = self._first_steps = np.array([ledger.step for ledger in ledgers])
+        self._began = self._clocked = self._saved = self._reported = time.monotonic()
+        self._save_interval = SAVE_INTERVAL.seconds()
+
+    def close(self) -> None:
+        self._algorithm.close()
+
+    def go_on(self, until: int | None) -> list[Ledger]:
+        """Trains until a member ends, or up to iteration `until`. Returns the others, parked."""
+        algorithm, ended = self._algorithm, set[int]()
+        while not ended and algorithm.iterations != until:
+            self._means.add(algorithm.iterate())
+            algorithm.iterations += 1
+            ended = self._take_stock()
+        going_on = [member for member in range(len(self._ledgers)) if member not in ended]
+        for member in going_on:
+            self._ledgers[member].park(algorithm, self._means, member)
+        return [self._ledgers[member] for member in going_on]
+
+    def _take_stock(self) -> set[int]:
+        """Does whatever has fallen due in the last iteration. Returns the members that ended."""
+        recipe, ledgers = self._variant.recipe, self._ledgers
+        before, self._steps = self._steps, self._algorithm.steps()
+        self._advance_ledgers()
+        healthy = self._algorithm.healthy()
+
+        def passed(every: int | None) -> Array:
+            return healthy & (self._steps // every > before // every) if every else healthy & False
+
+        done = healthy & (self._steps >= self._variant.steps)
+        evaluate = passed(recipe.eval and recipe.eval.every) | done
+        checkpoint = passed(recipe.checkpoint_every) | done
+        self._log(passed(max(1, self._variant.steps // _CURVE_ROWS)) | evaluate | checkpoint)
+        verdicts = self._judge(evaluate)
+        stopped = ~done & self._reached_target(verdicts)
+        self._note(verdicts, checkpoint | stopped)
+
+        going_on = healthy & ~done & ~stopped
+        paused = going_on & (self._steps >= (self._until or np.inf))
+        stopping = self._bench.stopping
+        overdue = time.monotonic() - self._saved >= self._save_interval
+        if stopping or overdue or (going_on & (checkpoint | paused)).any():
+            self._save(going_on)
+        if paused.any():  # after the save, so that the whole run bears no trace of the pause
+            self._log(paused & ~evaluate)
+            self._note(self._judge(paused & ~evaluate), paused)
+
+        def finish(member: int) -> None:
+            if healthy[member]:
+                ledgers[member].finish("done" if done[member] else "stopped")
+            else:
+                cause = (
+                    f"It diverged: its weights were not finite at step {ledgers[member].step:,}."
+                )
+                ledgers[member].finish("failed", cause)
+
+        ended = _members(~going_on | paused)
+        in_parallel(finish, ended)
+        self._report(going_on & ~paused)
+        if stopping:
+            raise Interrupted
+        return set(ended)
+
+    def _advance_ledgers(self) -> None:
+        now = time.monotonic()
+        for ledger, step in zip(self._ledgers, self._steps.tolist(), strict=True):
+            ledger.iterations, ledger.step = self._algorithm.iterations, step
+            ledger.elapsed += now - self._clocked
+        self._clocked = now
+
+    def _speed(self, member: int) -> float:
+        taken = int(self._steps[member] - self._first_steps[member])
+        return taken / max(self._clocked - self._began, 1e-9)
+
+    def _log(self, due: Array) -> None:
+        for member in _members(due):
+            ledger = self._ledgers[member]
+            if ledger.curve.rows and ledger.curve.rows[-1]["step"] == ledger.step:
+                continue
+            clock = {"elapsed": ledger.elapsed, "steps_per_second": self._speed(member)}
+            values = self._algorithm.tally.take(member) | self._means.take(member)
+            ledger.curve.add(ledger.step, values | clock)
+
+    def _judge(self, due: Array) -> dict[int, Verdict]:
+        settings, members = self._variant.recipe.eval, _members(due)
+        if not settings or not members:
+            return {}
+        agents = {name: each.select(members) for name, each in self._algorithm.agents().items()}
+        seeds = [self._ledgers[member].run.seed for member in members]
+        try:
+            verdicts = judge(settings, self._variant.env, agents, seeds, self._bench.report)
+        except MemberFault as fault:
+            raise MemberFault(str(fault), members[fault.member]) from fault
+        return dict(zip(members, verdicts, strict=True))
+
+    def _reached_target(self, verdicts: dict[int, Verdict]) -> Array:
+        reached = np.zeros(len(self._ledgers), bool)
+        if stop := self._variant.recipe.stop:
+            for member, verdict in verdicts.items():
+                reached[member] = curve_columns(verdict)["eval_return"] >= stop.target
+        return reached
+
+    def _note(self, verdicts: dict[int, Verdict], checkpoint: Array) -> None:
+        def note(member: int) -> None:
+            verdict = verdicts.get(member)
+            self._ledgers[member].note(self._algorithm, member, verdict, checkpoint[member])
+
+        in_parallel(note, sorted({*verdicts, *_members(checkpoint)}))
+
+    def _save(self, due: Array) -> None:
+        def save(member: int) -> None:
+            self._ledgers[member].save_point(self._algorithm, self._means, member)
+
+        in_parallel(save, _members(due))
+        self._saved = time.monotonic()
+
+    def _report(self, running: Array) -> None:
+        if self._clocked - self._reported < _REPORT_SECONDS:
+            return
+        self._reported = self._clocked
+        progress = {}
+        for member in _members(running):
+            ledger = self._ledgers[member]
+            progress[ledger.run.id] = Progress(
+                state="running",
+                step=ledger.step,
+                recent_return=ledger.curve.recent_return(),
+                steps_per_second=self._speed(member),
+                elapsed=ledger.elapsed,
+            )
+        self._bench.report(progress)
+
+
+def _members(mask: Array) -> list[int]:
+    return list[int](np.flatnonzero(mask).tolist())

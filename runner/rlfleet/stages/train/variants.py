@@ -1,0 +1,192 @@
+"""Expanding `cases` and `grid` into the distinct settings of a `train` stage."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from rlfleet import limits
+from rlfleet.algorithms.settings.base import AlgorithmSettings, settings_type
+from rlfleet.envs.spec import EnvSpec
+from rlfleet.errors import FieldPath, Mistake, within
+from rlfleet.hashing import canonical_json
+from rlfleet.registry import ALGORITHMS
+from rlfleet.settings import Json
+from rlfleet.stages.base import Breed, Scope
+from rlfleet.stages.train.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Variant:
+    """All that decides a run, but for its seed and its parent."""
+
+    recipe: Recipe
+    env: EnvSpec
+    algorithm: str
+    settings: AlgorithmSettings
+    steps: int
+
+    @cached_property
+    def identity(self) -> Json:
+        return self.schedule | {
+            "env": self.env.changed(),
+            "algorithm": self.algorithm,
+            "version": self.settings.version,
+            "params": self.settings.changed(),
+        }
+
+    @cached_property
+    def schedule(self) -> Json:
+        kept = {"checkpoint_every", "keep_checkpoints", "eval", "stop"}
+        changed = self.recipe.model_dump(mode="json", include=kept, exclude_defaults=True)
+        return changed | {"steps": self.steps}
+
+    @cached_property
+    def params(self) -> Json:
+        return self.settings.written()
+
+    @cached_property
+    def cohort_key(self) -> str:
+        shared = [self.env.changed(), self.algorithm, self.schedule]
+        return canonical_json(shared) + self.settings.cohort_key()
+
+    @cached_property
+    def uses_user_code(self) -> bool:
+        from rlfleet.envs.catalogue import names_user_code
+
+        envs = [self.env, self.recipe.eval and self.recipe.eval.env]
+        own_algorithm = not ALGORITHMS.is_built_in(self.algorithm)
+        return own_algorithm or any(names_user_code(env) for env in envs if env)
+
+    @property
+    def budget(self) -> int:
+        stride = self.settings.steps_per_iteration() or 1
+        return -(-self.steps // stride) * stride
+
+    @property
+    def breed(self) -> Breed:
+        return Breed(self.env, self.algorithm, self.params, self.recipe.eval is not None)
+
+
+class Layer(NamedTuple):
+    """Values for the recipe's field at `path`, and where in the stage they are written."""
+
+    path: tuple[str, ...]
+    value: Any
+    origin: FieldPath
+
+
+def field_path(key: str) -> tuple[str, ...]:
+    """A grid key is a key of the stage or else a setting, and may lead further in with dots."""
+    path = tuple(key.split("."))
+    return path if path[0] in Recipe.model_fields else ("params", *path)
+
+
+def combinations(cases: Sequence[Json], grid: Mapping[str, Sequence[Any]]) -> Iterator[list[Layer]]:
+    check_count(max(1, len(cases)) * math.prod(map(len, grid.values())))
+    axes = (
+        [[Layer((), case, ("cases", index)) for index, case in enumerate(cases)]] if cases else []
+    )
+    for key, values in grid.items():
+        axes.append([Layer(field_path(key), v, ("grid", key, i)) for i, v in enumerate(values)])
+    return map(list, itertools.product(*axes))
+
+
+def check_count(runs: int) -> None:
+    if runs > limits.RUNS:
+        raise Mistake(f"asks for {runs:,} runs or more, past the limit of {limits.RUNS:,}")
+
+
+def make_variant(layers: Sequence[Layer], parent: Breed | None, scope: Scope) -> Variant | None:
+    """Lays each layer over the ones before. None if the algorithm cannot be loaded here."""
+    data: Json = {}
+    for path, value, _ in sorted(layers, key=lambda layer: len(layer.path)):
+        for key in reversed(path):
+            value = {key: value}
+        data = _overlaid(data, value)
+    with _tracing(layers):
+        recipe = Recipe.parse(data)
+        env = _required("env", recipe.env or (parent and parent.env))
+        algorithm = _required("algorithm", recipe.algorithm or (parent and parent.algorithm))
+        steps = _required("steps", recipe.steps)
+        if recipe.stop and not recipe.eval:
+            raise Mistake("needs `eval`, which measures the return", ("stop",))
+        with within("algorithm"):
+            if not scope.can_load(ALGORITHMS, algorithm):
+                return None
+            model = settings_type(algorithm := ALGORITHMS.spelling(algorithm))
+        inherited = _inherited(parent, algorithm, model) if parent else {}
+        with within("params"):
+            settings = model.parse(_overlaid(inherited, recipe.params))
+    return Variant(recipe, env, algorithm, settings, steps)
+
+
+def check_variant(variant: Variant, layers: Sequence[Layer], scope: Scope) -> None:
+    """The checks that need the environment."""
+    with _tracing(layers):
+        with within("env"):
+            scope.check_env(variant.env)
+        if variant.recipe.eval and variant.recipe.eval.env:
+            with within("eval", "env"):
+                scope.check_env(variant.recipe.eval.env)
+        if not scope.local:
+            return
+        try:
+            variant.settings.check(variant.env)
+        except Mistake as mistake:
+            if mistake.path:
+                with within("params"):
+                    raise
+            problem = f"does not suit {variant.env.id}: {mistake.problem}"
+            raise Mistake(problem, ("algorithm",), variant.algorithm) from None
+
+
+def _required(name: str, value: Any) -> Any:
+    if value is None:
+        raise Mistake("is required", (name,))
+    return value
+
+
+def _inherited(parent: Breed, algorithm: str, model: type[AlgorithmSettings]) -> Json:
+    """Another algorithm takes over only what shapes the network."""
+    if parent.algorithm == algorithm:
+        return parent.params
+    shaping = model.model_fields.keys() & {"policy_kwargs", "normalize"}
+    return {key: value for key, value in parent.params.items() if key in shaping}
+
+
+def _overlaid(under: Json, over: Json) -> Json:
+    merged = dict(under)
+    for key, value in over.items():
+        below = merged.get(key)
+        if key == "env" and isinstance(value, dict) and "id" in value:
+            below = None  # another environment does not take over this one's arguments
+        elif key == "env" and isinstance(below, str):
+            below = {"id": below}
+        both_mappings = isinstance(below, dict) and isinstance(value, dict)
+        merged[key] = _overlaid(below, value) if both_mappings else value  # type: ignore[arg-type]
+    return merged
+
+
+@contextmanager
+def _tracing(layers: Sequence[Layer]) -> Iterator[None]:
+    """Points each mistake in the merged recipe to the layer that its value came from."""
+    try:
+        yield
+    except Mistake as raised:
+        for mistake in raised.all():
+            for path, value, origin in reversed(layers):
+                rest = mistake.path[len(path) :]
+                if mistake.path[: len(path)] == path and _holds(value, rest):
+                    mistake.path = (*origin, *rest)
+                    break
+        raise
+
+
+def _holds(value: Any, path: FieldPath) -> bool:
+    if not path or not isinstance(value, dict):
+        return True
+    return path[0] in value and _holds(value[path[0]], path[1:])

@@ -1,0 +1,62 @@
+"""Encoding frames as they come, so that no video is ever held whole as pictures."""
+
+import tempfile
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import imageio_ffmpeg
+
+from rlfleet.state import Array
+
+VideoFormat = Literal["mp4", "gif"]
+_GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"
+
+
+class Video:
+    """Use as a context manager: `add` each [height, width, 3] uint8 frame, then `finish`."""
+
+    def __init__(self, kind: VideoFormat, frames_per_second: float) -> None:
+        self._kind, self._rate = kind, frames_per_second
+        self._folder = tempfile.TemporaryDirectory(prefix="rlfleet-video-")
+        self._path = Path(self._folder.name) / f"video.{kind}"
+        self._encoder: Generator[None, Any, None] | None = None
+
+    def add(self, frame: Array) -> None:
+        if self._encoder is None:
+            self._encoder = self._start(frame.shape[1], frame.shape[0])
+        self._encoder.send(frame[..., :3].tobytes())
+
+    def _start(self, width: int, height: int) -> Generator[None, Any, None]:
+        if self._kind == "gif":
+            codec, pixels, options = "gif", "pal8", ["-vf", _GIF_FILTER]
+        else:  # H.264 needs even sides
+            codec, pixels = "libx264", "yuv420p"
+            options = ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-preset", "veryfast"]
+            options += ["-movflags", "+faststart"]
+        encoder: Generator[None, Any, None] = imageio_ffmpeg.write_frames(
+            str(self._path),
+            (width, height),
+            fps=self._rate,
+            codec=codec,
+            pix_fmt_out=pixels,
+            quality=None,
+            macro_block_size=1,
+            output_params=[*options, "-threads", "1"],
+            ffmpeg_log_level="error",
+        )
+        encoder.send(None)
+        return encoder
+
+    def finish(self) -> bytes:
+        if self._encoder:
+            self._encoder.close()
+        return self._path.read_bytes()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._encoder:
+            self._encoder.close()
+        self._folder.cleanup()

@@ -1,0 +1,5 @@
+"""The store: rlfleet's only state, in a folder or an S3 bucket. See docs/store.md."""
+
+from rlfleet.store.store import Store
+
+__all__ = ["Store"]

@@ -1,0 +1,62 @@
+"""What the store needs of the place that holds its objects."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+from rlfleet.errors import InputError
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+PARALLEL_REQUESTS = 8
+
+
+class Listed(NamedTuple):
+    key: str
+    size: int
+    modified: float
+
+
+class Backend(ABC):
+    """Whole objects under keys. A reader sees all of a write or none of it.
+
+    Every method raises `StoreError` when it cannot answer: a failure never reads as absence.
+    """
+
+    url: str
+
+    @abstractmethod
+    def put(self, key: str, data: bytes) -> None: ...
+
+    @abstractmethod
+    def get(self, key: str) -> bytes | None:
+        """The object, or None when there is certainly none."""
+
+    @abstractmethod
+    def listing(self, folder: str) -> list[Listed]:
+        """Every object at any depth under `folder` ("" for all), sorted by key."""
+
+    @abstractmethod
+    def delete(self, keys: Iterable[str]) -> None:
+        """Removes those of the objects that exist."""
+
+    def keys(self, folder: str) -> list[str]:
+        return [listed.key for listed in self.listing(folder)]
+
+
+def checked(key: str) -> str:
+    """`key`, unless it could lead outside the store."""
+    if "\\" in key or "\0" in key or any(part in ("", ".", "..") for part in key.split("/")):
+        raise InputError(f"{key!r} is not a valid name inside a store.")
+    return key
+
+
+def in_parallel(request: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+    """Maps a function that mostly waits for the store."""
+    items = list(items)
+    if len(items) < 2:
+        return [request(item) for item in items]
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as threads:
+        return list(threads.map(request, items))

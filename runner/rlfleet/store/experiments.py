@@ -1,0 +1,161 @@
+"""Where experiments are kept.
+
+names/SLUG.json                                  points to the newest snapshot
+experiments/SLUG/HASH/snapshot.json              the resolved spec
+experiments/SLUG/HASH/stages/STAGE/STAMP.json    a stage's tasks; the newest counts
+experiments/SLUG/HASH/tables/SHA256.json         a stage's rows
+experiments/SLUG/HASH/reports/STAMP/index.html   a report
+jobs/SLUG/HASH/JOB.json                          a job's heartbeat
+"""
+
+import json
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic_core import to_json
+
+from rlfleet.errors import DamagedError, InputError, suggest
+from rlfleet.hashing import sha256
+from rlfleet.settings import Json
+from rlfleet.store.backend import Backend, in_parallel
+from rlfleet.store.files import read_file, write_file
+from rlfleet.store.records import (
+    Heartbeat,
+    Planned,
+    Pointer,
+    Record,
+    Snapshot,
+    StageRecord,
+    Stored,
+    stamp,
+)
+from rlfleet.store.tasks import Tasks
+
+Document = TypeVar("Document", bound=Stored)
+
+
+def slug(name: str) -> str:
+    """A key for any name: distinct for distinct names, even where file names ignore case."""
+    name = unicodedata.normalize("NFC", name)
+    if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,79}", name):
+        return name
+    readable = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60] or "x"
+    return f"{readable}.{sha256(name.encode())[:12]}"
+
+
+class Entry(NamedTuple):
+    """A task of a stage, and the latest record of it."""
+
+    task: str
+    label: Json
+    record: Record | None
+
+
+def rows_of(entries: Sequence[Entry]) -> list[Json]:
+    """The rows of the tasks that have ended, each after its label."""
+    return [
+        label | row
+        for _, label, record in entries
+        if record and record.status != "running"
+        for row in record.rows
+    ]
+
+
+def _read(backend: Backend, kind: type[Document], key: str) -> Document | None:
+    data = backend.get(key)
+    return None if data is None else kind.decode(data, f"{backend.url}/{key}")
+
+
+class Experiments:
+    def __init__(self, backend: Backend, tasks: Tasks) -> None:
+        self._backend, self._tasks = backend, tasks
+
+    def pointers(self) -> list[Pointer]:
+        keys = [key for key in self._backend.keys("names") if key.endswith(".json")]
+        found = in_parallel(lambda key: _read(self._backend, Pointer, key), keys)
+        return [pointer for pointer in found if pointer]
+
+    def open(self, reference: str) -> "StoredExperiment":
+        """The experiment that NAME or NAME@HASH refers to."""
+        name, _, digest = reference.partition("@")
+        if not digest:
+            pointer = _read(self._backend, Pointer, f"names/{slug(name)}.json")
+            digest = pointer.hash if pointer else ""
+        key = f"experiments/{slug(name)}/{digest}/snapshot.json"
+        snapshot = _read(self._backend, Snapshot, key) if digest.isalnum() else None
+        if snapshot is None:
+            known = [each.name + (f"@{each.hash}" if digest else "") for each in self.pointers()]
+            raise InputError(
+                f"{self._backend.url} has no experiment '{reference}'. {suggest(reference, known)}"
+            )
+        return StoredExperiment(self._backend, self._tasks, snapshot)
+
+    def publish(self, snapshot: Snapshot) -> "StoredExperiment":
+        """Stores a snapshot, and points its name to it."""
+        stored = StoredExperiment(self._backend, self._tasks, snapshot)
+        pointer = Pointer(name=snapshot.name, hash=snapshot.hash)
+        if self._backend.get(key := f"{stored.folder}/snapshot.json") is None:
+            self._backend.put(key, snapshot.encode())
+        if self._backend.get(key := f"names/{slug(snapshot.name)}.json") != pointer.encode():
+            self._backend.put(key, pointer.encode())
+        return stored
+
+
+class StoredExperiment:
+    """One snapshot of an experiment, and all that jobs have recorded under it."""
+
+    def __init__(self, backend: Backend, tasks: Tasks, snapshot: Snapshot) -> None:
+        self._backend, self._tasks, self.snapshot = backend, tasks, snapshot
+        self.folder = f"experiments/{slug(snapshot.name)}/{snapshot.hash}"
+        self.jobs_folder = f"jobs/{slug(snapshot.name)}/{snapshot.hash}"
+
+    def stage(self, name: str) -> StageRecord | None:
+        """None until a job has planned the stage."""
+        name = unicodedata.normalize("NFC", name)
+        if name not in (known := self.snapshot.stage_names):
+            raise InputError(
+                f"'{self.snapshot.name}' has no stage '{name}'. {suggest(name, known)}"
+            )
+        keys = self._backend.keys(f"{self.folder}/stages/{slug(name)}")
+        records = [_read(self._backend, StageRecord, key) for key in keys[-1:]]
+        return records[0] if records else None
+
+    def entries(self, stage: str) -> list[Entry]:
+        record = self.stage(stage)
+        planned = record.tasks if record else ()
+        latest = self._tasks.latest([each.task for each in planned])
+        return [Entry(each.task, each.label, latest.get(each.task)) for each in planned]
+
+    def table(self, stage: str) -> list[Json]:
+        """A stage's rows: so far, if it has not ended."""
+        record = self.stage(stage)
+        if record and record.table:
+            return list[Any](json.loads(read_file(self._backend, record.table)))
+        return rows_of(self.entries(stage))
+
+    def record_stage(
+        self, name: str, kind: str, tasks: Sequence[Planned], rows: list[Json] | None = None
+    ) -> None:
+        """Records a stage's tasks and, once it has ended, its rows. Repeating it writes nothing."""
+        try:
+            previous = self.stage(name)
+            table = previous.table if previous and rows is not None else None
+            stored_rows = table and read_file(self._backend, table)
+        except DamagedError:
+            previous = table = stored_rows = None
+        if rows is not None and (data := to_json(rows, inf_nan_mode="null")) != stored_rows:
+            table = write_file(self._backend, f"{self.folder}/tables/{sha256(data)}.json", data)
+        record = StageRecord(kind=kind, tasks=tuple(tasks), table=table)
+        if previous is None or record.encode() != previous.encode():
+            self._backend.put(f"{self.folder}/stages/{slug(name)}/{stamp()}.json", record.encode())
+
+    def beat(self, heartbeat: Heartbeat) -> None:
+        self._backend.put(f"{self.jobs_folder}/{heartbeat.job}.json", heartbeat.encode())
+
+    def heartbeat(self) -> Heartbeat | None:
+        """That of the job which last gave a sign of life."""
+        listing = self._backend.listing(self.jobs_folder)
+        newest = max(listing, key=lambda listed: (listed.modified, listed.key), default=None)
+        return _read(self._backend, Heartbeat, newest.key) if newest else None

@@ -1,0 +1,151 @@
+"""The JSON documents of a store. Their fields are a promise: add to them, never change one."""
+
+import time
+import uuid
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from rlfleet.errors import DamagedError
+from rlfleet.settings import Json
+
+HEARTBEAT_SECONDS = 5
+LOST_AFTER_SECONDS = 90
+
+
+def stamp() -> str:
+    """A unique name that sorts by time."""
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}"
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def encode(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    @classmethod
+    def decode(cls, data: bytes, key: str) -> Self:
+        try:
+            return cls.model_validate_json(data)
+        except ValidationError as error:
+            raise DamagedError(f"{key} is damaged: {error.errors()[0]['msg']}.") from None
+
+
+class File(Stored):
+    key: str
+    sha256: str
+    size: int
+
+
+class Checkpoint(Stored):
+    step: int
+    file: File
+    weights_sha256: str
+    score: float | None = None
+    """The mean return of the periodic evaluation at this step, if there was one."""
+
+
+class AgentRecord(Stored):
+    name: str
+    env: Json
+    blueprint: Json
+    checkpoints: tuple[Checkpoint, ...]
+    """In order of step."""
+    best: int | None = None
+    """The step of the checkpoint with the best periodic evaluation."""
+    score: float | None = None
+    """What ranks the agent: its last periodic evaluation, or else its recent training return."""
+
+
+class Record(Stored):
+    """One attempt's account of a task. It names every file of its lineage, with checksums."""
+
+    task: str
+    status: Literal["running", "done", "stopped", "failed"]
+    """`running` marks a resume point."""
+    step: int = 0
+    elapsed: float = 0
+    recent_return: float | None = None
+    cause: str | None = None
+    traceback: str | None = None
+    rows: tuple[Json, ...] = ()
+    agents: tuple[AgentRecord, ...] = ()
+    files: dict[str, File] = {}
+    provenance: Json = {}
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status in ("done", "stopped")
+
+    def all_files(self) -> Iterator[File]:
+        yield from self.files.values()
+        for agent in self.agents:
+            yield from (checkpoint.file for checkpoint in agent.checkpoints)
+
+
+class Planned(Stored):
+    task: str
+    label: Json
+    """The columns that the experiment adds to each row of this task."""
+
+
+class StageRecord(Stored):
+    kind: str
+    tasks: tuple[Planned, ...]
+    table: File | None = None
+    """The stage's rows as a JSON list, once it has ended."""
+
+
+class Snapshot(Stored):
+    """An experiment's resolved spec."""
+
+    name: str
+    hash: str
+    document: Json
+    pins: dict[str, str] = {}
+    """For each other experiment that the spec names, the NAME@HASH that it meant."""
+
+    @property
+    def reference(self) -> str:
+        return f"{self.name}@{self.hash}"
+
+    @property
+    def stage_names(self) -> list[str]:
+        return [str(stage["name"]) for stage in self.document["spec"]["stages"]]
+
+
+class Pointer(Stored):
+    name: str
+    hash: str
+
+
+class Progress(Stored):
+    state: Literal["waiting", "running", "done", "stopped", "failed", "lost"] = "waiting"
+    step: int = 0
+    steps: int = 0
+    """The budget in environment steps; 0 for work that is not counted in steps."""
+    recent_return: float | None = None
+    steps_per_second: float | None = None
+    elapsed: float = 0
+    cause: str | None = None
+
+
+class Heartbeat(Stored):
+    """A job's own account of where it stands, overwritten as it goes."""
+
+    job: str
+    experiment: str
+    """NAME@HASH."""
+    state: Literal["running", "done", "failed", "interrupted"]
+    started: float
+    time: float
+    cause: str | None = None
+    stages: dict[str, dict[str, Progress]]
+    """By stage and task. A stage that has not been planned yet has no tasks."""
+
+    @property
+    def lost(self) -> bool:
+        return self.state == "running" and time.time() - self.time > LOST_AFTER_SECONDS

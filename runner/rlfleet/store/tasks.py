@@ -1,0 +1,140 @@
+"""Where the work of tasks is kept, under their ids and shared by all experiments.
+
+files/TASK/ATTEMPT/NAME      what results consist of: checkpoints, curves, videos
+results/TASK/STAMP.json      a finished task's record; the earliest whole one counts
+failures/TASK/STAMP.json     a failed task's record
+points/TASK/STEP-STAMP.json  the record of a resume point
+resume/TASK/ATTEMPT/NAME     what only resume points need
+"""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator
+
+from rlfleet.errors import DamagedError
+from rlfleet.store.backend import Backend, in_parallel
+from rlfleet.store.files import write_file
+from rlfleet.store.records import File, Record, stamp
+
+log = logging.getLogger(__name__)
+
+TASK_FOLDERS = ("results", "failures", "points", "resume", "files")
+_LIST_WHOLE_FOLDER_ABOVE = 64
+_POINTS_KEPT = 2
+
+
+class Tasks:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def finished(self, ids: Collection[str]) -> dict[str, Record]:
+        """The results of those tasks that have one."""
+        return self._first_readable(self._keys("results", ids))
+
+    def latest(self, ids: Collection[str]) -> dict[str, Record]:
+        """Each task's result; or else its failure, or a resume point that has got further."""
+        found = self.finished(ids)
+        others = [task for task in ids if task not in found]
+        points = self._first_readable(self._keys("points", others, newest_first=True))
+        failures = self._first_readable(self._keys("failures", others, newest_first=True))
+        overtaken = {
+            task for task in failures.keys() & points if points[task].step > failures[task].step
+        }
+        return points | {task: failures[task] for task in failures.keys() - overtaken} | found
+
+    def resume_steps(self, ids: Collection[str]) -> dict[str, int]:
+        """The step of the newest resume point of those tasks that have one."""
+        return {
+            task: int(keys[-1].rpartition("/")[2].partition("-")[0])
+            for task, keys in self._keys("points", ids).items()
+        }
+
+    def resume_points(self, task: str) -> Iterator[Record]:
+        """The furthest first. Their files have not been checked."""
+        return self._readable(reversed(self._backend.keys(f"points/{task}")))
+
+    def conclude(self, record: Record) -> None:
+        """Writes a result or a failure. Until now, the files that it names counted for nothing."""
+        folder = "results" if record.succeeded else "failures"
+        self._backend.put(f"{folder}/{record.task}/{stamp()}.json", record.encode())
+
+    def attempt(self, task: str) -> "Attempt":
+        return Attempt(self._backend, task)
+
+    def _keys(
+        self, folder: str, ids: Collection[str], *, newest_first: bool = False
+    ) -> dict[str, list[str]]:
+        wanted = set(ids)
+        whole = len(wanted) > _LIST_WHOLE_FOLDER_ABOVE
+        folders = [folder] if whole else [f"{folder}/{task}" for task in wanted]
+        by_task: dict[str, list[str]] = {}
+        for keys in in_parallel(self._backend.keys, folders):
+            for key in reversed(keys) if newest_first else keys:
+                if (task := key.split("/")[1]) in wanted and key.endswith(".json"):
+                    by_task.setdefault(task, []).append(key)
+        return by_task
+
+    def _readable(self, keys: Iterable[str]) -> Iterator[Record]:
+        for key in keys:
+            if data := self._backend.get(key):
+                try:
+                    yield Record.decode(data, key)
+                except DamagedError as damage:
+                    log.warning("%s Passing over it.", damage)
+
+    def _first_readable(self, by_task: dict[str, list[str]]) -> dict[str, Record]:
+        records = in_parallel(lambda keys: next(self._readable(keys), None), by_task.values())
+        return {task: record for task, record in zip(by_task, records, strict=True) if record}
+
+
+class Attempt:
+    """One try at one task. It writes only keys of its own, so that two may overlap."""
+
+    def __init__(self, backend: Backend, task: str) -> None:
+        self._backend, self.task, self._name = backend, task, stamp()
+        self._points: list[tuple[str, Record]] = []
+        self._disposable: set[str] = set()
+        self.written: dict[str, File] = {}
+
+    def write(self, name: str, data: bytes) -> File:
+        """Stores a file of the result. It counts only once a record names it."""
+        file = write_file(self._backend, f"files/{self.task}/{self._name}/{name}", data)
+        self.written[name] = file
+        return file
+
+    def write_resume_file(self, name: str, data: bytes) -> File:
+        file = write_file(self._backend, f"resume/{self.task}/{self._name}/{name}", data)
+        self.discard(file)
+        return file
+
+    def discard(self, file: File) -> None:
+        """Has `file` deleted once no kept resume point names it, if this attempt wrote it."""
+        if f"/{self._name}/" in file.key:
+            self._disposable.add(file.key)
+
+    def save_point(self, record: Record) -> None:
+        key = f"points/{self.task}/{record.step:015d}-{stamp()}.json"
+        self._backend.put(key, record.encode())
+        self._points.append((key, record))
+        if len(self._points) == _POINTS_KEPT:
+            self._drop_points_before(self._points[0][1].step)
+        elif len(self._points) > _POINTS_KEPT:
+            self._backend.delete([self._points.pop(0)[0]])
+        self._delete_disposable(keeping=[point for _, point in self._points])
+
+    def tidy_up(self, result: Record) -> None:
+        """Deletes the resume state of every attempt, once the task has its `result`."""
+        self._delete_disposable(keeping=[result])
+        for spent in ("points", "resume"):
+            self._backend.delete(self._backend.keys(f"{spent}/{self.task}"))
+
+    def _drop_points_before(self, step: int) -> None:
+        """Retires what earlier attempts left, now that this one has two points of its own."""
+        first_kept = f"points/{self.task}/{step:015d}"
+        for key in self._backend.keys(f"points/{self.task}"):
+            if key < first_kept:
+                self._backend.delete([key])
+
+    def _delete_disposable(self, keeping: list[Record]) -> None:
+        unused = self._disposable - {file.key for each in keeping for file in each.all_files()}
+        self._backend.delete(sorted(unused))
+        self._disposable -= unused
