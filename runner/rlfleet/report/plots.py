@@ -1,0 +1,74 @@
+"""The look of figures, and what several of them share."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+WIDTH = 5.5
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#8c6d31")
+"""Mostly Okabe and Ito's, which stay apart under colour blindness."""
+
+STYLE: dict[str, Any] = {
+    "axes.axisbelow": True,
+    "axes.edgecolor": "#555555",
+    "axes.formatter.useoffset": False,
+    "axes.linewidth": 0.6,
+    "axes.prop_cycle": f"cycler('color', {list(COLOURS)})",
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": 8.5,
+    "font.size": 8,
+    "grid.color": "#e8e8e8",
+    "grid.linewidth": 0.5,
+    "legend.fontsize": 7.5,
+    "legend.frameon": False,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "savefig.dpi": 200,
+    "svg.hashsalt": "rlfleet",
+    "text.parse_math": False,  # names are text, whatever dollar signs they hold
+    "xtick.labelsize": 7.5,
+    "ytick.labelsize": 7.5,
+}
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def panels_size(count: int, columns: int = 2, height: float = 2.2) -> tuple[float, float]:
+    """The size of a figure of `count` panels."""
+    return WIDTH, 0.4 + height * math.ceil(count / columns)
+
+
+def panels(figure: "Figure", count: int, columns: int = 2, **options: Any) -> list["Axes"]:
+    """`count` axes in rows of `columns`. `options` go to `add_subplot`."""
+    columns = min(columns, count)
+    grid = figure.add_gridspec(math.ceil(count / columns), columns)
+    return [figure.add_subplot(grid[index], **options) for index in range(count)]
+
+
+def count_axis(axes: "Axes", label: str = "Environment steps") -> None:
+    """Labels the x axis with 20k, 1.5M and so on."""
+    from matplotlib.ticker import EngFormatter, MaxNLocator
+
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_xlabel(label)
+
+
+def shared_legend(figure: "Figure", all_axes: Sequence["Axes"]) -> None:
+    """One legend under the panels, with each label once."""
+    lines = {
+        label: handle
+        for axes in all_axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    if lines:
+        columns = max(1, min(4, 80 // (8 + max(map(len, lines)))))
+        figure.legend(lines.values(), lines, loc="outside lower center", ncols=columns)

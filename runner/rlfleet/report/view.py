@@ -1,0 +1,110 @@
+"""A stage, as a section of the report reads it."""
+
+import copy
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from rlfleet.errors import InputError
+from rlfleet.report.naming import SettingNames, task_name
+from rlfleet.settings import Json
+from rlfleet.store import Store
+from rlfleet.store.backend import in_parallel
+from rlfleet.store.experiments import Entry, StoredExperiment
+from rlfleet.store.files import decode_columns
+from rlfleet.store.records import File
+
+if TYPE_CHECKING:
+    from rlfleet.state import Array
+
+Curve = dict[str, "Array"]
+"""Columns of equal length in order of `step`, with NaN where a row has no value."""
+
+
+class StageView:
+    """Reads each thing from the store once, when it is first asked for."""
+
+    def __init__(self, store: Store, experiment: StoredExperiment, name: str) -> None:
+        self.store, self._experiment, self.name = store, experiment, name
+        self._record = experiment.stage(name)
+        stages = experiment.snapshot.document["spec"]["stages"]
+        written = next(stage for stage in stages if stage["name"] == name)
+        self.kind: str = next(key for key in written if key != "name")
+        self.settings: Json = written[self.kind] or {}
+        """As written in the spec, so without defaults."""
+        self.ended = bool(self._record and self._record.table)
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """(task id, label, record) for each task. A record is None, or may be unfinished."""
+        return self._experiment.entries(self.name)
+
+    @cached_property
+    def rows(self) -> list[Json]:
+        """The stage's table: so far, if it has not ended."""
+        return self._experiment.table(self.name)
+
+    @cached_property
+    def curves(self) -> dict[str, Curve]:
+        """By task id, for the tasks that have one."""
+        files = {
+            task: record.files["curve"]
+            for task, _, record in self.entries
+            if record and "curve" in record.files
+        }
+        stored = in_parallel(self.store.read, files.values())
+        return {task: decode_curve(data) for task, data in zip(files, stored, strict=True)}
+
+    def read(self, file: File | str) -> bytes:
+        """A file of one of the records, or its key as a row gives it."""
+        if isinstance(file, str):
+            if file not in self._files:
+                raise InputError(f"Stage '{self.name}' has no file {file}.")
+            file = self._files[file]
+        return self.store.read(file)
+
+    def setting(self, row: Json) -> str:
+        """A short name for a row's or a label's setting, such as `ppo gamma=0.9`."""
+        return self._names.of(row)
+
+    def title(self, row: Json) -> str:
+        """A name for a row's agent, for captions."""
+        parts = [task_name(row), self.setting(row)]
+        if row.get("seed") is not None:
+            parts.append(f"seed {row['seed']}")
+        if row.get("agent") and self._has_several_agents:
+            parts.append(row["agent"])
+        if row.get("step") is not None:
+            parts.append(f"step {row['step']:,}")
+        return ", ".join(filter(None, parts))
+
+    def of_algorithm(self, algorithm: str) -> "StageView":
+        """The same stage with only that algorithm's entries, rows and curves."""
+        part = copy.copy(self)
+        part._names = self._names
+        part.entries = [each for each in self.entries if each.label.get("algorithm") == algorithm]
+        part.rows = [row for row in self.rows if row.get("algorithm") == algorithm]
+        part.curves = {e.task: self.curves[e.task] for e in part.entries if e.task in self.curves}
+        return part
+
+    @cached_property
+    def _files(self) -> dict[str, File]:
+        records = (record for _, _, record in self.entries if record)
+        return {file.key: file for record in records for file in record.all_files()}
+
+    @cached_property
+    def _names(self) -> SettingNames:
+        planned: Iterable[Json] = (
+            (each.label for each in self._record.tasks) if self._record else ()
+        )
+        return SettingNames([*planned, *self.rows])
+
+    @cached_property
+    def _has_several_agents(self) -> bool:
+        return len({row.get("agent") for row in self.rows}) > 1
+
+
+def decode_curve(data: bytes) -> Curve:
+    import numpy as np
+
+    return {name: np.array(values, float) for name, values in decode_columns(data).items()}
