@@ -14,3 +14,11 @@ OWN = {
     "rlfleet/LeftTurn-v0": "rlfleet.envs.driving.left_turn:LeftTurn",
 }
 """rlfleet's own single-agent tasks: each an `ArraySimulator`."""
+
+TEAMS = {
+    "rlfleet/Navigation-v0": "rlfleet.envs.teams.navigation:Navigation",
+    "rlfleet/Push-v0": "rlfleet.envs.teams.push:Push",
+    "rlfleet/PredatorPrey-v0": "rlfleet.envs.teams.predator_prey:PredatorPrey",
+    "rlfleet/LeftTurn-v0": "rlfleet.envs.driving.left_turn:LeftTurnTeam",
+}
+"""Each an `ArrayTeamSimulator`. One that is also in `OWN` is a team if `learners` is above 1."""

@@ -1,0 +1,1 @@
+"""Environments in which several agents act at once."""

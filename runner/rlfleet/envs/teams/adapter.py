@@ -1,0 +1,154 @@
+"""Any PettingZoo parallel environment as a `TeamSimulator`."""
+
+import math
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rlfleet.envs.adapter import blaming
+from rlfleet.envs.simulator import EnvFault
+from rlfleet.envs.spaces import Space, Spaces
+from rlfleet.envs.teams.simulator import Roster, Sight, TeamSimulator, TeamStep
+from rlfleet.errors import Mistake
+from rlfleet.state import Array, State
+
+
+def is_pettingzoo(env: Any) -> bool:
+    module = sys.modules.get("pettingzoo.utils.env")  # not imported means not one of its classes
+    return module is not None and isinstance(env, module.ParallelEnv | module.AECEnv)
+
+
+def _in_parallel(env: Any) -> Any:
+    from pettingzoo import AECEnv
+    from pettingzoo.utils import aec_to_parallel
+
+    if not getattr(env, "possible_agents", None):
+        raise Mistake("should list every agent that can appear in `possible_agents`")
+    if not isinstance(env, AECEnv):
+        return env
+    if not env.metadata.get("is_parallelizable"):
+        raise Mistake("has agents that take turns. Only parallel environments are supported.")
+    return aec_to_parallel(env)
+
+
+class TeamAdapter(TeamSimulator):
+    """As for one agent, an episode is saved as its seed and actions, and restored by replay."""
+
+    def __init__(self, make: Callable[[], Any], slots: int, metrics: Sequence[str] = ()) -> None:
+        self._metrics = metrics
+        self._envs = [_in_parallel(make()) for _ in range(slots)]
+        first = self._envs[0]
+        self._ids = list(first.possible_agents)
+        self._seats = {agent: seat for seat, agent in enumerate(self._ids)}
+        self.roster = Roster(
+            tuple(map(str, self._ids)),
+            tuple(
+                Spaces(Space.of(first.observation_space(each)), Space.of(first.action_space(each)))
+                for each in self._ids
+            ),
+        )
+        rate = getattr(first, "metadata", {}).get("render_fps")
+        self.frames_per_second = rate or self.frames_per_second
+        self._seeds = np.zeros(slots, np.int64)
+        self._actions: list[list[Array]] = [[] for _ in range(slots)]
+        self._latest = np.zeros((slots, len(self._ids), self.roster.observation_size), np.float32)
+        self._present, self._finished = np.zeros((2, slots, len(self._ids)), bool)
+
+    def reset(self, slots: Array, seeds: Sequence[int]) -> Sight:
+        self._latest[slots], self._present[slots], self._finished[slots] = 0, False, False
+        for slot, seed in zip(slots.tolist(), seeds, strict=True):
+            with blaming(slot, "in reset"):
+                observations, _ = self._envs[slot].reset(seed=int(seed))
+                self._look(slot, observations)
+                if not self._present[slot].any():
+                    raise ValueError("an episode should begin with at least one agent")
+            self._seeds[slot], self._actions[slot] = seed, []
+        _check_finite(self._latest[slots], slots, "The environment returned an observation")
+        return Sight(self._latest[slots], self._present[slots])
+
+    def step(self, slots: Array, actions: Array) -> TeamStep:
+        acting = self._present[slots]
+        actions = np.where(acting[..., None], actions, 0)
+        _check_finite(actions, slots, "The policy diverged: it chose an action")
+        rewards = np.zeros(acting.shape)
+        terminated, truncated = np.zeros((2, *acting.shape), bool)
+        metrics = {name: np.full(acting.shape, math.nan) for name in self._metrics}
+        for row, slot in enumerate(slots.tolist()):
+            with blaming(slot, "in step"):
+                seats = {self._ids[seat]: seat for seat in np.flatnonzero(acting[row]).tolist()}
+                chosen = {agent: self._action(seat, actions[row]) for agent, seat in seats.items()}
+                observations, paid, ended, cut_short, infos = self._envs[slot].step(chosen)
+                for agent, seat in seats.items():
+                    rewards[row, seat] = paid.get(agent, 0)
+                    terminated[row, seat] = ended.get(agent, False)
+                    truncated[row, seat] = cut_short.get(agent, False)
+                    for name, values in metrics.items():
+                        values[row, seat] = infos.get(agent, {}).get(name, math.nan)
+                self._finished[slot] |= terminated[row] | truncated[row]
+                self._look(slot, observations)
+            self._actions[slot].append(actions[row])
+        present, observations = self._present[slots], self._latest[slots]
+        truncated |= acting & ~present & ~terminated  # also an agent that left without a flag
+        _check_finite(rewards, slots, "The environment returned a reward")
+        _check_finite(observations, slots, "The environment returned an observation")
+        return TeamStep(observations, rewards, terminated, truncated, present, metrics)
+
+    def _action(self, seat: int, actions: Array) -> Any:
+        space = self.roster.spaces[seat].action
+        return space.action(actions[seat, : space.action_size])
+
+    def _look(self, slot: int, observations: Mapping[Any, Any]) -> None:
+        """Notes what the agents see, and who acts next."""
+        for agent, observation in observations.items():
+            if (seat := self._seats.get(agent)) is not None:
+                space = self.roster.spaces[seat].observation
+                self._latest[slot, seat, : space.size] = space.flatten(observation)
+        listed = np.zeros(len(self._ids), bool)
+        for agent in self._envs[slot].agents:
+            if agent not in self._seats:
+                raise ValueError(f"the agent {agent!r} is not in `possible_agents`")
+            listed[self._seats[agent]] = True
+            if agent not in observations and not self._finished[slot, self._seats[agent]]:
+                raise ValueError(f"the agent {agent!r} is to act, but has no observation")
+        # Some environments go on listing a finished agent. One that has left may come back.
+        self._finished[slot] &= listed
+        self._present[slot] = listed & ~self._finished[slot]
+
+    def save(self, slots: Array) -> State:
+        taken = [actions for slot in slots for actions in self._actions[slot]]
+        shape = len(taken), len(self.roster), self.roster.action_size
+        return {
+            "seeds": self._seeds[slots],
+            "lengths": np.array([len(self._actions[slot]) for slot in slots]),
+            "actions": np.array(taken, np.float32).reshape(shape),
+            "observations": self._latest[slots],
+            "present": self._present[slots],
+        }
+
+    def restore(self, slots: Array, state: State) -> Array:
+        self.reset(slots, state["seeds"].tolist())
+        for row, taken in enumerate(np.split(state["actions"], np.cumsum(state["lengths"])[:-1])):
+            for actions in taken:
+                if not self.step(slots[row : row + 1], actions[None]).present.any():
+                    break
+        same_sight = (self._latest[slots] == state["observations"]).all(axis=(1, 2))
+        return np.asarray(same_sight & (self._present[slots] == state["present"]).all(axis=1))
+
+    def render(self, slot: int) -> Array:
+        with blaming(slot, "to render"):
+            frame = np.asarray(self._envs[slot].render())
+            if frame.ndim != 3:
+                raise ValueError("render_mode='rgb_array' should give a picture")
+        return frame
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+def _check_finite(values: Array, slots: Array, what: str) -> None:
+    if not (finite := np.isfinite(values)).all():
+        row = np.argwhere(~finite)[0, 0]
+        raise EnvFault(f"{what} that is NaN or infinite.", int(slots[row]))
