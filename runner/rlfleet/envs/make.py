@@ -13,7 +13,7 @@ from rlfleet.envs.spaces import Spaces
 from rlfleet.envs.spec import EnvSpec
 from rlfleet.envs.teams.adapter import TeamAdapter, is_pettingzoo
 from rlfleet.envs.teams.simulator import Roster, TeamSimulator
-from rlfleet.errors import Mistake, describe
+from rlfleet.errors import Mistake, describe, suggest
 from rlfleet.registry import require, resolve
 
 _known_layouts: dict[EnvSpec, Spaces | Roster] = {}
@@ -108,6 +108,12 @@ def roster_of(env: EnvSpec) -> Roster:
     if not isinstance(layout := layout_of(env), Roster):
         raise Mistake("it has a single agent, and this is an algorithm for teams")
     return layout
+
+
+def check_team(env: EnvSpec, team: str) -> None:
+    teams = roster_of(env).teams if is_team(env) else {}
+    if team not in teams:
+        raise Mistake(f"{env.id} has no such team. {suggest(team, teams)}", value=team)
 
 
 def forget_user_environments() -> None:
