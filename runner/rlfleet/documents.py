@@ -48,10 +48,10 @@ class Document:
         try:
             yield
         except Mistake as raised:
-            messages = list(dict.fromkeys(self._explain(each) for each in raised.all()))
+            messages = list(dict.fromkeys(self.explain(each) for each in raised.all()))
             raise InputError("\n".join(messages[:_MISTAKES_SHOWN])) from None
 
-    def _explain(self, mistake: Mistake) -> str:
+    def explain(self, mistake: Mistake) -> str:
         path = mistake.path
         prefixes = (path[:length] for length in range(len(path), -1, -1))
         line = next((self.lines[each] for each in prefixes if each in self.lines), None)

@@ -52,6 +52,10 @@ class Mistake(InputError):
         first.others = others
         return first
 
+    def restate(self, problem: str, path: FieldPath) -> None:
+        """Makes this a mistake of another field, whose own value is not the trouble."""
+        self.problem, self.path, self.value = problem, path, NO_VALUE
+
     def all(self) -> "list[Mistake]":
         return [self, *self.others]
 

@@ -8,7 +8,7 @@ from rlfleet.stages.tasks import Task
 
 def pack(tasks: Sequence[Task], workers: int, gpu_memory: int = 0) -> list[list[Task]]:
     """Cohorts as large as they can be while every worker has as many, the longest first."""
-    by_key: dict[Hashable, list[Task]] = {}
+    by_key: dict[tuple[type, Hashable], list[Task]] = {}
     for task in tasks:
         by_key.setdefault((type(task), task.cohort_key()), []).append(task)
     groups = list(by_key.values())

@@ -42,6 +42,8 @@ class PeriodicEvaluation(Settings):
     """Evaluate here, and not in the training environment."""
     metrics: tuple[str, ...] = ()
     """Keys of the environment's `info` to sum over each episode."""
+    team: str | None = None
+    """Where teams compete, the one whose return decides `best`, `stop` and a search."""
 
 
 class Stop(Settings):
@@ -64,6 +66,8 @@ class Recipe(Settings):
     """A count, meaning 0 and up, or a list. By default seed 0, or with `init` the parent's."""
     params: Json = Field(default_factory=dict)
     """The algorithm's settings."""
+    params_from: str | None = None
+    """A file of RL Baselines3 Zoo. Its entry for `env` gives settings, wrappers and `steps`."""
     checkpoint_every: Count | None = None
     """Environment steps between checkpoints. There is always one at the end."""
     keep_checkpoints: Count | None = None

@@ -1,9 +1,10 @@
 """A run: the task of training with one variant and one seed."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
+from rlfleet.hashing import identify
 from rlfleet.settings import Json
 from rlfleet.stages.agents import Subject, env_columns
 from rlfleet.stages.base import Scope
@@ -69,8 +70,14 @@ def make_run(variant: Variant, seed: int, parent: Subject | None, scope: Scope) 
         identity["parent"] = parent.checkpoint.weights_sha256
         label["parent"] = {key: parent.label[key] for key in ("run", "agent", "step")}
     label["run"] = run = scope.task_id(identity, uses_user_code=variant.uses_user_code)
-    start = parent and parent.checkpoint
+    start = parent.checkpoint if parent else None
     return Run(id=run, whole_id=run, label=label, variant=variant, seed=seed, parent=start)
+
+
+def first_part(run: Run, until: int | None) -> Run:
+    """`run` up to a rung of a search, or without `until` as one of its finalists."""
+    task_id = identify({"run": run.id, "until": until}) if until else run.id
+    return replace(run, id=task_id, until=until, label=run.label | {"finalist": not until})
 
 
 def with_rows(record: Record) -> Record:
@@ -80,7 +87,11 @@ def with_rows(record: Record) -> Record:
     for agent in record.agents:
         scores = {each.step: each.score for each in agent.checkpoints}
         final = agent.checkpoints[-1] if record.succeeded else None
-        row = {"agent": agent.name, **shared, "weights_sha256": final and final.weights_sha256}
+        row: Json = {
+            "agent": agent.name,
+            **shared,
+            "weights_sha256": final and final.weights_sha256,
+        }
         row |= {"train_return": record.recent_return, "eval_return": final and final.score}
         rows.append(row | {"best_step": agent.best, "best_return": scores.get(agent.best or -1)})
     return record.model_copy(update={"rows": tuple(rows or [{"agent": "agent_0", **shared}])})

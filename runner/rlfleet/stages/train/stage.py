@@ -1,5 +1,6 @@
 """The settings of the `train` stage, and the runs that they stand for."""
 
+import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
@@ -13,14 +14,15 @@ from rlfleet.stages.base import Breed, Context, Outline, Scope, Stage
 from rlfleet.stages.train.memory import check_memory
 from rlfleet.stages.train.recipe import Recipe
 from rlfleet.stages.train.run import Run, make_run
+from rlfleet.stages.train.search import Candidate, Search
 from rlfleet.stages.train.variants import (
     Layer,
-    Variant,
     check_count,
     check_variant,
     combinations,
     make_variant,
 )
+from rlfleet.store.experiments import rows_of
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +34,8 @@ class Train(Recipe, Stage):
     """Partial overrides of this block. Mappings merge, and other values replace."""
     grid: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = Field(default_factory=dict)
     """Lists of values for any setting or key of this block. Dots lead into mappings."""
+    search: Search | None = None
+    """A search over settings, held apart for each case and point of the grid."""
     init: AgentChoice | None = None
     """Agents to continue from. Their `env`, `algorithm` and `params` are the defaults."""
 
@@ -40,46 +44,60 @@ class Train(Recipe, Stage):
             parents = self.init.breeds(scope) if self.init else (None,)
         if parents is None:
             return None
+        contests = list(self._contests(copies=len(parents)))
         breeds: list[Breed] = []
         checked: set[str] = set()
-        runs = 0
-        for parent in parents:
-            for layers, variant in self._variants(parent, scope):
-                if variant is None:
-                    return None
-                check_count(runs := runs + len(variant.recipe.seeds or [0]))
-                if variant.cohort_key not in checked:
-                    checked.add(variant.cohort_key)
-                    check_variant(variant, layers, scope)
-                    check_memory(variant, scope)
-                breeds.append(variant.breed)
-        return tuple(breeds)
+        runs, complete = 0, True
+        for parent, layers in itertools.product(parents, itertools.chain(*contests)):
+            variant = make_variant(layers, parent, scope)
+            if variant is None:
+                complete = False
+                continue
+            check_count(runs := runs + len(variant.recipe.seeds or [0]))
+            if variant.cohort_key not in checked:
+                checked.add(variant.cohort_key)
+                check_variant(variant, layers, scope)
+                check_memory(variant, scope)
+            breeds.append(variant.breed)
+        return tuple(breeds) if complete else None
 
     def plan(self, context: Context) -> Sequence[Run]:
-        parents = self.init.subjects(context) if self.init else [None]
-        runs = [run for parent in parents for run in self._runs(parent, context.scope)]
+        runs = [run for contest in self._candidates(context) for each in contest for run in each]
         distinct = list({run.id: run for run in runs}.values())
-        if len(distinct) < len(runs):
-            log.warning(
-                "%d runs repeat others, and were merged with them.", len(runs) - len(distinct)
-            )
+        if repeats := len(runs) - len(distinct):
+            log.warning("%d runs repeat others, and were merged with them.", repeats)
         return distinct
 
-    def _runs(self, parent: Subject | None, scope: Scope) -> Iterator[Run]:
-        breed = parent and Breed(parent.env, parent.label["algorithm"], parent.label["params"])
-        own_seed = (parent and parent.label["seed"]) or 0
-        for _, variant in self._variants(breed, scope):
-            assert variant, "a job that runs here can load every algorithm"
-            for seed in variant.recipe.seeds or [own_seed]:
-                yield make_run(variant, seed, parent, scope)
+    def run(self, context: Context) -> list[Json]:
+        if self.search:
+            return rows_of(self.search.halve(self._candidates(context), context))
+        return super().run(context)
 
-    def _variants(
-        self, parent: Breed | None, scope: Scope
-    ) -> Iterator[tuple[list[Layer], Variant | None]]:
+    def _contests(self, copies: int) -> Iterator[list[list[Layer]]]:
+        """For each case and point of the grid, the layers of each setting that is drawn there."""
         written = {
             key: value for key, value in self.written().items() if key in Recipe.model_fields
         }
+        draws = self.search.draws if self.search else [[]]
         # Sorted, since kubectl and Helm reorder keys and the order of runs should survive that.
-        for layers in combinations(self.cases, dict(sorted(self.grid.items()))):
-            layers.insert(0, Layer((), written, ()))
-            yield layers, make_variant(layers, parent, scope)
+        grid = dict(sorted(self.grid.items()))
+        for layers in combinations(self.cases, grid, copies * len(draws)):
+            yield [[Layer((), written, ()), *layers, *drawn] for drawn in draws]
+
+    def _candidates(self, context: Context) -> list[list[Candidate]]:
+        parents: Sequence[Subject | None] = self.init.subjects(context) if self.init else [None]
+        return [
+            [list(_runs(layers, parents, context.scope)) for layers in contest]
+            for contest in self._contests(copies=len(parents))
+            if parents
+        ]
+
+
+def _runs(layers: list[Layer], parents: Sequence[Subject | None], scope: Scope) -> Iterator[Run]:
+    for parent in parents:
+        label = parent.label if parent else {}
+        breed = Breed(parent.env, label["algorithm"], label["params"]) if parent else None
+        variant = make_variant(layers, breed, scope)
+        assert variant, "a job that runs here can load every algorithm"
+        for seed in variant.recipe.seeds or [label.get("seed") or 0]:
+            yield make_run(variant, seed, parent, scope)

@@ -86,7 +86,7 @@ class _Training:
             return healthy & (self._steps // every > before // every) if every else healthy & False
 
         done = healthy & (self._steps >= self._variant.steps)
-        evaluate = passed(recipe.eval and recipe.eval.every) | done
+        evaluate = passed(recipe.eval.every if recipe.eval else None) | done
         checkpoint = passed(recipe.checkpoint_every) | done
         self._log(passed(max(1, self._variant.steps // _CURVE_ROWS)) | evaluate | checkpoint)
         verdicts = self._judge(evaluate)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from rlfleet.registry import ALGORITHMS
 from rlfleet.settings import Json
 from rlfleet.stages.base import Breed, Scope
 from rlfleet.stages.train.recipe import Recipe
+from rlfleet.stages.train.zoo import Tuned, tuned_for
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,10 @@ def field_path(key: str) -> tuple[str, ...]:
     return path if path[0] in Recipe.model_fields else ("params", *path)
 
 
-def combinations(cases: Sequence[Json], grid: Mapping[str, Sequence[Any]]) -> Iterator[list[Layer]]:
-    check_count(max(1, len(cases)) * math.prod(map(len, grid.values())))
+def combinations(
+    cases: Sequence[Json], grid: Mapping[str, Sequence[Any]], runs_of_each: int
+) -> Iterator[list[Layer]]:
+    check_count(max(1, len(cases)) * math.prod(map(len, grid.values())) * runs_of_each)
     axes = (
         [[Layer((), case, ("cases", index)) for index, case in enumerate(cases)]] if cases else []
     )
@@ -111,17 +114,36 @@ def make_variant(layers: Sequence[Layer], parent: Breed | None, scope: Scope) ->
         recipe = Recipe.parse(data)
         env = _required("env", recipe.env or (parent and parent.env))
         algorithm = _required("algorithm", recipe.algorithm or (parent and parent.algorithm))
-        steps = _required("steps", recipe.steps)
         if recipe.stop and not recipe.eval:
             raise Mistake("needs `eval`, which measures the return", ("stop",))
+        tuned = None
+        if recipe.params_from:
+            with within("params_from"):
+                tuned = tuned_for(env.id, scope.files.read(recipe.params_from), recipe.params_from)
+                recipe, env = _with_tuned(recipe, env, tuned)
+        steps = _required("steps", recipe.steps)
         with within("algorithm"):
             if not scope.can_load(ALGORITHMS, algorithm):
                 return None
             model = settings_type(algorithm := ALGORITHMS.spelling(algorithm))
-        inherited = _inherited(parent, algorithm, model) if parent else {}
-        with within("params"):
-            settings = model.parse(_overlaid(inherited, recipe.params))
+        params = _inherited(parent, algorithm, model) if parent else {}
+        params = _overlaid(_overlaid(params, tuned.params if tuned else {}), recipe.params)
+        with tuned.locating(recipe.params) if tuned else nullcontext(), within("params"):
+            settings = model.parse(params)
     return Variant(recipe, env, algorithm, settings, steps)
+
+
+def _with_tuned(recipe: Recipe, env: EnvSpec, tuned: Tuned) -> tuple[Recipe, EnvSpec]:
+    """The spec's own steps, arguments and wrappers win over the Zoo's."""
+
+    def wrapped(own: EnvSpec) -> EnvSpec:
+        kwargs = tuned.env_kwargs | own.kwargs
+        return EnvSpec(id=own.id, kwargs=kwargs, wrappers=own.wrappers or tuned.wrappers)
+
+    changes: Json = {"steps": recipe.steps or Recipe.parse({"steps": tuned.steps}).steps}
+    if recipe.eval and recipe.eval.env:
+        changes["eval"] = recipe.eval.model_copy(update={"env": wrapped(recipe.eval.env)})
+    return recipe.model_copy(update=changes), wrapped(env)
 
 
 def check_variant(variant: Variant, layers: Sequence[Layer], scope: Scope) -> None:

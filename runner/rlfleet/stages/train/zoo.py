@@ -1,0 +1,125 @@
+"""`params_from`: tuned settings from RL Baselines3 Zoo's files, as they are."""
+
+import functools
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from rlfleet.documents import Document, parse_documents
+from rlfleet.envs.spec import Call
+from rlfleet.errors import InputError, Mistake, suggest, within
+from rlfleet.settings import Json, as_list
+from rlfleet.stages.train.literals import parse_literal
+
+log = logging.getLogger(__name__)
+
+_POLICIES = ("MlpPolicy", "CnnPolicy", "MultiInputPolicy")  # the observations decide which it is
+_NOT_SETTINGS = ("n_timesteps", "policy", "env_wrapper", "frame_stack", "env_kwargs")
+_FRAME_STACK = "rlfleet.envs.wrappers:FrameStack"
+_EQUIVALENT_WRAPPERS = {
+    "stable_baselines3.common.atari_wrappers.AtariWrapper": "rlfleet.envs.wrappers:Atari",
+}
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """One entry of a Zoo file."""
+
+    params: Json
+    steps: Any
+    env_kwargs: Json
+    wrappers: tuple[Call, ...]
+    document: Document
+    entry: str
+
+    @contextmanager
+    def locating(self, overridden: Json) -> Iterator[None]:
+        """Reports a mistake in a setting at its line in the Zoo file, if it came from there."""
+        try:
+            yield
+        except Mistake as raised:
+            for mistake in raised.all():
+                match mistake.path:
+                    case ("params", key, *rest) if key in self.params and key not in overridden:
+                        mistake.path = (self.entry, key, *rest)
+                        mistake.restate(self.document.explain(mistake), ("params_from",))
+            raise
+
+
+@functools.lru_cache(maxsize=256)
+def tuned_for(env_id: str, data: bytes, source: str) -> Tuned:
+    try:
+        document = _document(data, source)
+        entry = _entry_for(env_id, document)
+        with document.locating(), within(entry):
+            return _translated(document, entry)
+    except InputError as error:
+        raise Mistake(str(error)) from None
+
+
+@functools.lru_cache(maxsize=16)
+def _document(data: bytes, source: str) -> Document:
+    documents = parse_documents(data, source)
+    if len(documents) != 1 or not isinstance(documents[0].data, dict):
+        raise InputError(f"{source} should hold one mapping, from environment ids to settings.")
+    return documents[0]
+
+
+def _entry_for(env_id: str, document: Document) -> str:
+    def unversioned(name: str) -> str:
+        return re.sub(r"-v\d+$", "", name)
+
+    entries: list[str] = list(document.data)
+    if env_id in entries:
+        return env_id
+    if "atari" in entries and (env_id.startswith("ALE/") or "NoFrameskip" in env_id):
+        return "atari"
+    nearest = [name for name in entries if unversioned(name) == unversioned(env_id)]
+    nearest = nearest or [name for name in entries if name == "default"]
+    if not nearest:
+        raise InputError(f"{document.source} has no entry for {env_id}. {suggest(env_id, entries)}")
+    log.warning("%s has no entry for %s: using '%s'.", document.source, env_id, nearest[-1])
+    return nearest[-1]
+
+
+def _translated(document: Document, entry: str) -> Tuned:
+    if not isinstance(document.data[entry], dict):
+        raise Mistake("should be a mapping of settings")
+    values = {}
+    for key, value in document.data[entry].items():
+        with within(key):
+            is_expression = isinstance(value, str) and value.lstrip().startswith(("dict(", "{"))
+            values[key] = parse_literal(value) if is_expression else value
+    if (policy := values.get("policy", _POLICIES[0])) not in _POLICIES:
+        raise Mistake(
+            f"is not a policy of rlfleet. {suggest(policy, _POLICIES)}", ("policy",), policy
+        )
+    if not isinstance(env_kwargs := values.get("env_kwargs", {}), dict):
+        raise Mistake("should be a mapping", ("env_kwargs",), env_kwargs)
+    with within("env_wrapper"):
+        wrappers = [_wrapper(each) for each in as_list(values.get("env_wrapper") or [])]
+    if values.get("frame_stack", 1) != 1:
+        wrappers.append(Call(id=_FRAME_STACK, kwargs={"frames": values["frame_stack"]}))
+    params = {key: value for key, value in values.items() if key not in _NOT_SETTINGS}
+    return Tuned(params, values.get("n_timesteps"), env_kwargs, tuple(wrappers), document, entry)
+
+
+def _wrapper(written: Any) -> Call:
+    name, kwargs = written, {}
+    if isinstance(written, dict) and len(written) == 1:
+        ((name, kwargs),) = written.items()
+    if not isinstance(name, str) or "." not in name or not isinstance(kwargs, dict | None):
+        raise Mistake("should be module.Class, or {module.Class: {arguments}}", value=written)
+    module, _, attribute = name.rpartition(".")
+    if name in _EQUIVALENT_WRAPPERS:
+        reference = _EQUIVALENT_WRAPPERS[name]
+    elif module.startswith("rl_zoo3"):
+        raise Mistake("is a wrapper of the Zoo's own, which rlfleet lacks", value=name)
+    else:
+        reference = (
+            attribute if module.startswith("gymnasium.wrappers") else f"{module}:{attribute}"
+        )
+    return Call(id=reference, kwargs=kwargs or {})
