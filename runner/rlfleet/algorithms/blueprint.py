@@ -34,6 +34,29 @@ class Blueprint(Settings):
     """The hidden layers of the state-value network, if there is one."""
     clip_observations: float | None = None
     """If set, observations are standardised by stored statistics, then clipped to this."""
+    cnn_features: int | None = None
+    """If set, a CNN that both networks share turns each picture into this many features."""
+    scale_images: bool = True
+    """Whether pixels are divided by 255, unless observations are standardised."""
+
+    @property
+    def feature_sizes(self) -> list[int]:
+        """What the dense networks read of each of the observation's `leaves`."""
+        leaves = self.observation.leaves()
+        return [(leaf.picture and self.cnn_features) or leaf.size for leaf in leaves]
+
+    @property
+    def latent_size(self) -> int:
+        """What the policy's last layer reads."""
+        return self.hidden[-1] if self.hidden else sum(self.feature_sizes)
+
+    def rough_size(self) -> int:
+        """About how many weights there are."""
+        inputs = sum(self.feature_sizes)
+        dense = sum(width * max(width, inputs) for width in (*self.hidden, *(self.critic or ())))
+        pictures = [leaf.picture for leaf in self.observation.leaves()]
+        pixels = sum(each.height * each.width for each in pictures if each)
+        return inputs + dense + pixels * (self.cnn_features or 0)
 
     def head_reference(self) -> str:
         if self.head not in HEADS:

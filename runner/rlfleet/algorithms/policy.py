@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rlfleet.algorithms.blueprint import Blueprint
+from rlfleet.algorithms.encoder import Encoder
 from rlfleet.algorithms.heads.base import Head
 from rlfleet.nets.distributions import Distribution
 from rlfleet.nets.mlp import Mlp
@@ -18,7 +19,7 @@ OBSERVATION_MEAN, OBSERVATION_STD = "observations.mean", "observations.std"
 
 
 class Policy:
-    """Holds no weights. They are `policy.*`, `value.*`, the head's and the observation statistics.
+    """Holds no weights. They are `cnn.*`, `policy.*`, `value.*`, the head's and the statistics.
 
     `plain` gives second derivatives, at some cost in speed.
     """
@@ -26,7 +27,10 @@ class Policy:
     def __init__(self, blueprint: Blueprint, *, plain: bool = False) -> None:
         self.blueprint = blueprint
         self.head: Head = resolve(blueprint.head_reference())(blueprint)
-        inputs, activation = blueprint.observation.size, blueprint.activation
+        self.encoder = Encoder(blueprint, plain=plain)
+        """Gives the features that `actor` and `critic` read."""
+        self._divisors = _pixel_divisors(blueprint)
+        inputs, activation = self.encoder.size, blueprint.activation
         self.actor = Mlp(
             "policy", (inputs, *blueprint.hidden, self.head.outputs), activation, plain
         )
@@ -36,7 +40,8 @@ class Policy:
         self, random: np.random.Generator, *, orthogonal: bool = False, log_std: float = 0
     ) -> State:
         """One member's trainable weights, with Stable-Baselines3's gains if `orthogonal`."""
-        weights = self.actor.initial(random, 0.01 if orthogonal else None)
+        weights = self.encoder.initial(random, orthogonal)
+        weights |= self.actor.initial(random, 0.01 if orthogonal else None)
         weights |= self.head.initial(random, log_std)
         if self.blueprint.critic is not None:
             weights |= self.critic.initial(random, 1 if orthogonal else None)
@@ -47,21 +52,38 @@ class Policy:
         if (limit := self.blueprint.clip_observations) is not None:
             centred = observations - statistics[OBSERVATION_MEAN][:, None]
             return (centred / statistics[OBSERVATION_STD][:, None]).clamp(-limit, limit)
-        return observations / 255 if self.blueprint.observation.is_image else observations
+        if self._divisors is None:
+            return observations
+        return observations / self._divisors.to(observations.device)
 
     def distribution(self, weights: Weights, inputs: Tensor) -> Distribution:
-        if not self.head.needs_latent:
-            return self.head.distribution(weights, self.actor(weights, inputs), None)
-        *_, latent, outputs = inputs, *self.actor.layers(weights, inputs)
-        return self.head.distribution(weights, outputs, latent)
+        return self._distribution(weights, self.encoder(weights, inputs))
 
     def value(self, weights: Weights, inputs: Tensor) -> Tensor:
         """[members, rows]."""
-        return self.critic(weights, inputs)[..., 0]
+        return self.critic(weights, self.encoder(weights, inputs))[..., 0]
+
+    def distribution_and_value(
+        self, weights: Weights, inputs: Tensor
+    ) -> tuple[Distribution, Tensor]:
+        """Both, for one pass through the CNN."""
+        features = self.encoder(weights, inputs)
+        return self._distribution(weights, features), self.critic(weights, features)[..., 0]
+
+    def _distribution(self, weights: Weights, features: Tensor) -> Distribution:
+        if not self.head.needs_latent:
+            return self.head.distribution(weights, self.actor(weights, features), None)
+        *_, latent, outputs = features, *self.actor.layers(weights, features)
+        return self.head.distribution(weights, outputs, latent)
 
     def activations(self, weights: Weights, inputs: Tensor) -> list[Tensor]:
         """The policy network's hidden layers and then its outputs, each [members, rows, units]."""
-        return self.actor.layers(weights, inputs)
+        layers = self.actor.layers(weights, self.encoder(weights, inputs))
+        for index, layer in enumerate(layers):
+            if f"mask.{index}.scale" in weights:  # a masked child's next layer has it folded in
+                scale, shift = weights[f"mask.{index}.scale"], weights[f"mask.{index}.shift"]
+                layers[index] = layer * scale[:, None] + shift[:, None]
+        return layers
 
     @torch.inference_mode()
     def act(self, weights: Weights, observations: Array, noise: Array | None = None) -> Array:
@@ -75,6 +97,14 @@ class Policy:
         if noise is None:
             return distribution.mode().cpu().numpy()
         return distribution.sample(torch.from_numpy(noise).to(device)).cpu().numpy()
+
+
+def _pixel_divisors(blueprint: Blueprint) -> Tensor | None:
+    """For each entry of a flat observation, or None if no part of it is an image."""
+    leaves, white = blueprint.observation.leaves(), 255.0 if blueprint.scale_images else 1.0
+    if not any(leaf.is_image for leaf in leaves):
+        return None
+    return torch.cat([torch.full([leaf.size], white if leaf.is_image else 1.0) for leaf in leaves])
 
 
 class Agents(NamedTuple):

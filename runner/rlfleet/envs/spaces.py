@@ -15,6 +15,16 @@ Bound = tuple[float | None, ...]
 """One number for all entries, or one for each. None is no bound."""
 
 
+_SMALLEST_PICTURE = 5  # pixels a side
+
+
+class Picture(NamedTuple):
+    channels: int
+    height: int
+    width: int
+    channels_first: bool
+
+
 class Space(Settings):
     """A flat observation is one-hot where it is discrete. A flat action is its indices."""
 
@@ -59,6 +69,24 @@ class Space(Settings):
     @property
     def is_image(self) -> bool:
         return self.kind == "box" and self.dtype == "uint8" and len(self.shape) == 3
+
+    @property
+    def picture(self) -> Picture | None:
+        """The layout of an image that is large enough for a CNN. Its shortest axis is channels."""
+        if not self.is_image:
+            return None
+        first, middle, last = self.shape
+        channels_first = first < last and first <= middle
+        layout = (first, middle, last) if channels_first else (last, first, middle)
+        return Picture(*layout, channels_first) if min(layout[1:]) >= _SMALLEST_PICTURE else None
+
+    @property
+    def has_pictures(self) -> bool:
+        return any(leaf.picture for leaf in self.leaves())
+
+    def leaves(self) -> list["Space"]:
+        """The spaces without parts, in the order in which a flat observation holds them."""
+        return [leaf for _, part in self.parts for leaf in part.leaves()] or [self]
 
     @cached_property
     def size(self) -> int:

@@ -6,10 +6,13 @@ None draws random numbers: each member brings noise from its own stream.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
+
+from rlfleet.nets.products import bmm
 
 HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 
@@ -96,6 +99,59 @@ class Gaussian(Distribution):
         log_ratio = self.log_std - other.log_std
         distance = (self.mean - other.mean) * (-other.log_std).exp()
         return (0.5 * ((2 * log_ratio).exp() + distance.square() - 1) - log_ratio).sum(-1)
+
+
+class StateDependent(Gaussian):
+    """mean + latent·W, where W is a matrix of normal entries (Raffin et al., 2021).
+
+    `latent` is [members, rows, units], and `std`, of W, is [members, units, action size].
+    """
+
+    def __init__(self, mean: Tensor, latent: Tensor, std: Tensor) -> None:
+        self.mean, self.latent, self.std = mean, latent, std
+
+    @cached_property
+    def log_std(self) -> Tensor:  # type: ignore[override]
+        return 0.5 * (bmm(self.latent.square(), self.std.square()) + 1e-6).log()
+
+    def sample(self, noise: Tensor) -> Tensor:
+        """`noise` is standard normal, with an entry for each of W's."""
+        matrices = noise.unflatten(2, self.std.shape[:0:-1]) * self.std.mT[:, None].contiguous()
+        return self.mean + (matrices * self.latent[:, :, None]).sum(-1)
+
+
+class Mixture(Distribution):
+    """Gaussians [members, rows, components, size], weighted by the softmax of `logits`."""
+
+    def __init__(self, logits: Tensor, means: Tensor, log_stds: Tensor) -> None:
+        self.choice = Categorical(logits, [logits.shape[2]])
+        self.components = Gaussian(means.contiguous(), log_stds.contiguous())
+
+    def mode(self) -> Tensor:
+        """The mean of the heaviest component."""
+        return self._of(self.choice.mode(), self.components.mean)
+
+    def sample(self, noise: Tensor) -> Tensor:
+        """The first entry of `noise` is uniform and picks the component. The rest is normal."""
+        each = self.components.sample(noise[:, :, None, 1:])
+        return self._of(self.choice.sample(noise[..., :1]), each)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        joint = self.components.log_prob(actions[:, :, None]) + self._log_weights()
+        largest = joint.detach().amax(2)
+        return largest + (joint - largest[..., None]).exp().sum(2).log()
+
+    def kl(self, other: Self) -> Tensor:
+        """Of (component, action) jointly: a bound from above, and exact for one component."""
+        within = self.components.kl(other.components) * self._log_weights().exp()
+        return self.choice.kl(other.choice) + within.sum(2)
+
+    def _log_weights(self) -> Tensor:
+        return self.choice.log_probs[0].mT.contiguous()
+
+    @staticmethod
+    def _of(component: Tensor, actions: Tensor) -> Tensor:
+        return actions.take_along_dim(component[..., None], dim=2)[:, :, 0]
 
 
 class Certain(Distribution):

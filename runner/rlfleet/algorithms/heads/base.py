@@ -1,7 +1,6 @@
 """The interface of a head."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -13,7 +12,7 @@ from rlfleet.state import Array, State
 
 
 class Head(ABC):
-    needs_latent: ClassVar[bool] = False
+    needs_latent = False
     """Whether `distribution` reads the last hidden layer as well as the outputs."""
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -37,7 +36,10 @@ class Head(ABC):
         return {}
 
     def noise(self, random: np.random.Generator, *shape: int) -> Array:
-        """What `Distribution.sample` needs for actions of this shape: [*shape, any size]."""
+        """What `Distribution.sample` needs for actions of this shape: [*shape, any size].
+
+        A shape of two axes is a rollout's: [steps, envs].
+        """
         return random.standard_normal((*shape, self.space.action_size), np.float32)
 
     def to_env(self, actions: Array) -> Array:

@@ -73,6 +73,10 @@ def algorithm_type(algorithm: str) -> Any:
     return found if hasattr(found, "Settings") else resolve(found.implementation)
 
 
+CLASS_NAME = BeforeValidator(lambda name: str(name).rpartition(".")[2])
+"""Lets a class be written with its module, as in `th.optim.Adam`."""
+
+
 def _activation(name: Any) -> Any:
     plain = str(name).rpartition(".")[2].lower()
     return "leaky_relu" if plain == "leakyrelu" else plain
