@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 
-from rlfleet.envs.built_in import OWN
+from rlfleet.envs.built_in import OWN, TEAMS
 from rlfleet.envs.spec import Call, EnvSpec
 from rlfleet.errors import Mistake, suggest, within
 from rlfleet.registry import require, resolve
@@ -27,8 +27,9 @@ def names_user_code(env: EnvSpec) -> bool:
 
 def check_names(env: EnvSpec) -> None:
     """Finds wrong ids without importing a simulator or any user code."""
-    if ":" not in env.id and env.id not in gymnasium.registry:
-        raise Mistake(f"unknown environment. {suggest(env.id, gymnasium.registry)}", value=env.id)
+    known = [*gymnasium.registry, *TEAMS]
+    if ":" not in env.id and env.id not in known:
+        raise Mistake(f"unknown environment. {suggest(env.id, known)}", value=env.id)
     for index, wrapper in enumerate(env.wrappers):
         if ":" not in wrapper.id:
             with within("wrappers", index):
