@@ -6,7 +6,7 @@ from torch import Tensor
 from rlfleet.algorithms.base import Cohort, Scalars
 from rlfleet.algorithms.on_policy import Batch, OnPolicy
 from rlfleet.algorithms.settings.ppo import PPOSettings
-from rlfleet.nets.optim import Adam, clip_gradient
+from rlfleet.nets.optim import Adam
 from rlfleet.state import Parts
 
 
@@ -18,20 +18,18 @@ class PPO(OnPolicy[PPOSettings]):
         self.optimiser = Adam(self.weights, eps=1e-5)
 
     def update(self, rollout: Batch) -> Scalars:
-        learning_rate = self.scalar("learning_rate")
+        learning_rate, max_norm = self.scalar("learning_rate"), self.scalar("max_grad_norm")
         self.clip_range = self.scalar("clip_range")[:, None]
         learning = torch.ones_like(learning_rate, dtype=torch.bool)
         logged: list[dict[str, Tensor]] = []
         for _ in range(self.settings.n_epochs):
             for batch in self.minibatches(rollout, self.settings.batch_size):
                 scalars = self.find_gradient(batch)
-                clip_gradient(self.weights, self.scalar("max_grad_norm"))
                 logged.append(scalars | {"counts": learning})
-                if self.settings.target_kl is None:
-                    self.optimiser.step(learning_rate)
-                else:
+                if self.settings.target_kl is not None:
                     learning = learning & ~(scalars["approx_kl"] > 1.5 * self.scalar("target_kl"))
-                    self.optimiser.step(learning_rate, learning)
+                active = None if self.settings.target_kl is None else learning
+                self.optimiser.step(learning_rate, active, max_norm=max_norm)
         columns = {name: torch.stack([each[name] for each in logged], dim=1) for name in logged[0]}
         counts = columns.pop("counts")
         means = {name: (values * counts).sum(1) / counts.sum(1) for name, values in columns.items()}

@@ -1,69 +1,125 @@
-"""The stacked MLP's passes in NumPy, whose matmul and tanh are several times faster than torch's.
+"""The stacked MLP on a CPU, as a torch operation over the compiled `passes`.
 
-Members go a few at a time, so that their activations stay in cache.
+It is several times faster than torch's `bmm` and `tanh`, and has first derivatives only.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rlfleet.nets import passes
+from rlfleet.nets.simd import LANES, PANEL
+
 ACTIVATIONS = ("tanh", "relu")
-_ROWS_AT_A_TIME = 1024
 
 
-def _blocks(inputs: Any) -> list[slice]:
-    size = max(1, _ROWS_AT_A_TIME // max(1, inputs.shape[1]))
-    return [slice(start, start + size) for start in range(0, len(inputs), size)]
+def suits(inputs: Tensor) -> bool:
+    return inputs.is_cpu and inputs.dtype is torch.float32 and inputs.numel() > 0
 
 
-class StackedMlp(torch.autograd.Function):
-    @staticmethod
-    @np.errstate(all="ignore")
-    def forward(context: Any, activation: str, inputs: Tensor, *layers: Tensor) -> Tensor:
-        arrays = [tensor.detach().numpy() for tensor in layers]
-        weights, biases = arrays[0::2], arrays[1::2]
-        values = [np.ascontiguousarray(inputs.detach().numpy())]
-        values += [np.empty((*inputs.shape[:2], bias.shape[1]), np.float32) for bias in biases]
-        for block in _blocks(inputs):
-            for index, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
-                below, out, matrix = (
-                    values[index][block],
-                    values[index + 1][block],
-                    weight[block].mT,
+def mlp(activation: str, inputs: Tensor, layers: Sequence[Tensor]) -> Tensor:
+    """[members, rows, inputs] to [members, rows, outputs]. `layers` are weight, bias, weight..."""
+    if torch.is_grad_enabled() and any(each.requires_grad for each in (inputs, *layers)):
+        return _Differentiable.apply(activation, inputs, *layers)  # type: ignore[no-any-return]
+    return _Network(activation, inputs, layers).forward(inputs, keep=False)[0]
+
+
+def _address(tensor: Tensor) -> int:
+    return tensor.data_ptr() // 4
+
+
+class _Network:
+    """Describes tensors to the compiled passes, which trust it: so it checks every shape."""
+
+    def __init__(self, activation: str, inputs: Tensor, layers: Sequence[Tensor]) -> None:
+        self.members, self.rows, size = inputs.shape
+        self.sizes = [size]
+        self._tensors: list[Tensor] = []  # keeps copies alive
+        table: list[int] = []
+        start = 0
+        for weight, bias in zip(layers[0::2], layers[1::2], strict=True):
+            units = bias.shape[-1]
+            table += size, units, start
+            table += self._locate(weight, (units, size), (size, 1))
+            table += self._locate(bias, (units,), (1,))
+            start += size + -size % LANES
+            self.sizes.append(size := units)
+        table += size, 0, start, 0, 0, 0, 0
+        # An odd number of features spreads the panels over the sets of the cache.
+        self._stride = (start + size + -size % LANES + 1) * PANEL
+        described = np.array(table, np.int64).reshape(-1, 7)
+        self._head = described, int(activation == "tanh"), self.members, self.rows
+
+    def _locate(
+        self, tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...]
+    ) -> tuple[int, int]:
+        """The address of the first member's part, and the distance to the next one's."""
+        if tensor.shape != (self.members, *shape):
+            if tensor.shape != (1, *shape):
+                raise ValueError(
+                    f"A layer has the shape {tuple(tensor.shape)}, where its inputs call for "
+                    f"{(self.members, *shape)}."
                 )
-                if torch.is_inference_mode_enabled():  # row by row: the same bits for any batch
-                    np.matmul(below[:, :, None], matrix[:, None], out=out[:, :, None])
-                else:
-                    np.matmul(below, matrix, out=out)
-                out += bias[block, None]
-                if index < len(weights) - 1:
-                    np.tanh(out, out=out) if activation == "tanh" else np.maximum(out, 0, out=out)
-        context.saved = activation, weights, values[:-1]
-        return torch.from_numpy(values[-1])
+            tensor = tensor.expand(self.members, *shape)
+        if tensor.dtype is not torch.float32 or not tensor.is_cpu:
+            raise TypeError(f"Float32 inputs on the CPU met {tensor.dtype} on {tensor.device}.")
+        if tensor.stride()[1:] != strides:
+            tensor = tensor.contiguous()
+        self._tensors.append(tensor)
+        return _address(tensor), tensor.stride(0)
+
+    def forward(self, inputs: Tensor, *, keep: bool) -> tuple[Tensor, Tensor]:
+        """The outputs, and the activations that `backward` needs if told to `keep` them."""
+        outputs = inputs.new_empty(self.members, self.rows, self.sizes[-1])
+        panels = self.members * -(-self.rows // PANEL) if keep else 1
+        activations = inputs.new_empty(panels * self._stride)
+        passes.forward(
+            *self._head,
+            _address(inputs),
+            inputs.stride(),
+            _address(outputs),
+            _address(activations),
+            self._stride if keep else 0,
+        )
+        return outputs, activations
+
+    def backward(
+        self, of_outputs: Tensor, activations: Tensor, for_inputs: bool, for_layers: bool
+    ) -> tuple[Tensor | None, list[Tensor]]:
+        new = activations.new_empty
+        of_inputs = new(self.members, self.rows, self.sizes[0]) if for_inputs else None
+        of_layers = [new(tensor.shape) for tensor in self._tensors] if for_layers else []
+        scratch = new((passes.BLOCK + 1) * self._stride)
+        passes.backward(
+            *self._head,
+            _address(of_outputs),
+            of_outputs.stride(),
+            _address(activations),
+            self._stride,
+            0 if of_inputs is None else _address(of_inputs),
+            np.array([_address(each) for each in of_layers], np.int64).reshape(-1, 2),
+            _address(scratch),
+        )
+        return of_inputs, of_layers
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, activation: str, inputs: Tensor, *layers: Tensor) -> Tensor:
+        context.network = _Network(activation, inputs, layers)
+        outputs, activations = context.network.forward(inputs, keep=True)
+        context.save_for_backward(activations, *layers)
+        return outputs
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    @np.errstate(all="ignore")
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        activation, weights, values = context.saved
-        of_outputs = np.ascontiguousarray(gradient.numpy())
-        of_inputs = np.empty_like(values[0]) if context.needs_input_grad[1] else None
-        of_layers = [
-            np.empty(shape, np.float32) for w in weights for shape in (w.shape, w.shape[:2])
-        ]
-        ones = np.ones(of_outputs.shape[1], np.float32)
-        for block in _blocks(of_outputs):
-            delta = of_outputs[block]
-            for index in reversed(range(len(weights))):
-                below = values[index][block]
-                np.matmul(delta.mT, below, out=of_layers[2 * index][block])
-                np.matmul(ones, delta, out=of_layers[2 * index + 1][block])
-                if index > 0:
-                    delta = delta @ weights[index][block]
-                    delta *= 1 - below * below if activation == "tanh" else below > 0
-                elif of_inputs is not None:
-                    of_inputs[block] = delta @ weights[0][block]
-        first = None if of_inputs is None else torch.from_numpy(of_inputs)
-        return None, first, *map(torch.from_numpy, of_layers)
+    def backward(context: Any, of_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        activations, *layers = context.saved_tensors
+        _, for_inputs, *for_layers = context.needs_input_grad
+        of_inputs, of_layers = context.network.backward(
+            of_outputs, activations, for_inputs, any(for_layers)
+        )
+        return None, of_inputs, *(of_layers or [None] * len(layers))

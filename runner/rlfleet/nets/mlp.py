@@ -4,6 +4,7 @@ Layer `i` of the network `name` is `name.i.weight` [members, outputs, inputs] an
 [members, outputs].
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -37,7 +38,10 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 def linear(weights: Weights, name: str, inputs: Tensor) -> Tensor:
     """One layer on `inputs` [members, rows, size]."""
-    return bmm(inputs, weights[f"{name}.weight"].mT) + weights[f"{name}.bias"][:, None]
+    weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
+    if kernel.suits(inputs) and not torch.is_grad_enabled():  # the same bits for any batch
+        return kernel.mlp("none", inputs, (weight, bias))
+    return bmm(inputs, weight.mT) + bias[:, None]
 
 
 def orthogonal(random: np.random.Generator, rows: int, columns: int, gain: float) -> Array:
@@ -79,14 +83,14 @@ class Mlp:
 
     def __call__(self, weights: Weights, inputs: Tensor) -> Tensor:
         """[members, rows, inputs] to [members, rows, outputs]."""
-        if self.plain or not inputs.is_cpu or self.activation not in kernel.ACTIVATIONS:
+        if self.plain or not kernel.suits(inputs) or self.activation not in kernel.ACTIVATIONS:
             return self.layers(weights, inputs)[-1]
-        layers = [
-            weights[f"{self.name}.{index}.{part}"]
-            for index in range(len(self.sizes) - 1)
-            for part in ("weight", "bias")
-        ]
-        return kernel.StackedMlp.apply(self.activation, inputs, *layers)  # type: ignore[no-any-return]
+        return kernel.mlp(self.activation, inputs, [weights[name] for name in self._weight_names])
+
+    @functools.cached_property
+    def _weight_names(self) -> list[str]:
+        layers = range(len(self.sizes) - 1)
+        return [f"{self.name}.{index}.{part}" for index in layers for part in ("weight", "bias")]
 
     def layers(self, weights: Weights, inputs: Tensor) -> list[Tensor]:
         """Each hidden layer's activations and then the outputs, in plain torch."""

@@ -14,7 +14,7 @@ Weights = Mapping[str, Tensor]
 
 # Torch rounds some operations differently in the scalar tail of a vectorised loop. With rows of
 # whole vectors there is no tail, so a member's arithmetic does not depend on its place.
-_ROW_MULTIPLE = 64
+ROW_MULTIPLE = 64
 
 # The gradients are strided views on purpose, with the same strides as their weights.
 warnings.filterwarnings("ignore", "grad and param do not obey the gradient layout contract")
@@ -36,7 +36,7 @@ class Parameters(Mapping[str, Tensor]):
     def __init__(self, members: Sequence[State], device: torch.device | str = "cpu") -> None:
         initial = stack(members, device)
         size = sum(tensor[0].numel() for tensor in initial.values())
-        self.flat = torch.zeros(len(members), size + -size % _ROW_MULTIPLE, device=device)
+        self.flat = torch.zeros(len(members), size + -size % ROW_MULTIPLE, device=device)
         self.grad = torch.zeros_like(self.flat)
         self.columns: dict[str, slice] = {}
         self._shapes = {name: tensor.shape[1:] for name, tensor in initial.items()}
@@ -44,6 +44,8 @@ class Parameters(Mapping[str, Tensor]):
         for name, shape in self._shapes.items():
             self.columns[name] = slice(start, start + shape.numel())
             start += shape.numel()
+        self.frozen = self.views(self.flat)
+        """The same weights outside autograd, for a loss that only passes through them."""
         self._views = self.views(self.flat)
         for name, gradient in self.views(self.grad).items():
             view = self._views[name] = self._views[name].detach()

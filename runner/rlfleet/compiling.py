@@ -1,0 +1,62 @@
+"""Compiling hot loops with Numba, and keeping the machine code between processes."""
+
+import functools
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from llvmlite import binding
+
+_PACKAGE = Path(__file__).parent
+
+# Numba notices an edit to a function's own file, but not to the files that it draws on.
+_SHARED_SOURCES = ("compiling.py", "nets/simd.py")
+
+
+def processor_features() -> list[str]:
+    """The instruction sets that Numba compiles for, such as `+avx2`."""
+    chosen = numba.config.CPU_FEATURES
+    return str(binding.get_host_cpu_features().flatten() if chosen is None else chosen).split(",")
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiles at the first call, or loads what an earlier process compiled.
+
+    Call it with one set of argument types only. Numba numbers a function's cache files in order of
+    arrival, so two processes that compile different versions at once can mix them up.
+    """
+    folder, usual = _cache_folder(), numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = folder or usual
+    try:
+        return numba.njit(cache=bool(folder), nogil=True, error_model="numpy")(function)  # type: ignore[no-any-return]
+    finally:
+        numba.config.CACHE_DIR = usual
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a helper that only compiled functions call."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return numba.njit(error_model="numpy", **options)(function)  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _cache_folder() -> str | None:
+    """The first writable place, with a folder for each processor type, since nodes share homes."""
+    digest = hashlib.sha256(repr((binding.get_host_cpu_name(), processor_features())).encode())
+    for source in _SHARED_SOURCES:
+        digest.update((_PACKAGE / source).read_bytes())
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+    places = [numba.config.CACHE_DIR, _PACKAGE / "__pycache__", user_cache / "rlfleet"]
+    for place in filter(None, places):
+        folder = Path(place, f"numba-{digest.hexdigest()[:12]}")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError:
+            continue
+        return str(folder)
+    return None
