@@ -1,0 +1,101 @@
+"""Deep Q-learning (Mnih et al., 2015), with double Q-learning (van Hasselt et al., 2016)."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlfleet.algorithms.base import Cohort, Scalars
+from rlfleet.algorithms.heads.greedy import ActionValues, epsilon_greedy
+from rlfleet.algorithms.off_policy import OffPolicy, Sample, Trainable
+from rlfleet.algorithms.settings.dqn import DQNSettings
+from rlfleet.envs.training import Transition
+from rlfleet.nets.optim import clip_gradient
+from rlfleet.nets.parameters import Weights
+from rlfleet.state import Array, State
+
+S = TypeVar("S", bound=DQNSettings, covariant=True)
+
+
+class DQN(OffPolicy[S]):
+    """An action with several entries has a head for each, and the loss is their mean."""
+
+    Settings = DQNSettings
+
+    def __init__(self, cohort: Cohort[S]) -> None:
+        super().__init__(cohort)
+        initial = [self.initial(random) for random in cohort.streams("weights").generators]
+        self.q = self.trainables["q"] = Trainable(initial, cohort.device, target=True)
+        self._first_epsilon = self.each("exploration_initial_eps")
+        self._last_epsilon = self.each("exploration_final_eps")
+        self._decay_steps = np.maximum(self.each("exploration_fraction") * cohort.steps, 1e-9)
+        self._acting: Weights = self.q.frozen
+        self._noise = np.empty(0)
+
+    def initial(self, random: np.random.Generator) -> State:
+        return self.policy.initial(random)
+
+    def perturbed(self, weights: Weights) -> Weights:
+        """The weights for one pass."""
+        return weights
+
+    def values(self, weights: Weights, inputs: Tensor) -> ActionValues:
+        found = self.policy.distribution(weights, inputs)
+        assert isinstance(found, ActionValues)
+        return found
+
+    def epsilon(self) -> Array:
+        """Each member's present chance of a random action."""
+        done = np.minimum(self.collected / self._decay_steps, 1)
+        return np.asarray(self._first_epsilon + done * (self._last_epsilon - self._first_epsilon))
+
+    def explore(self, observations: Array) -> Array:
+        if self.steps_into_rollout == 0:
+            shape = self.settings.train_freq, self.n_envs
+            self._noise = self.exploration.draw(lambda each: self.policy.head.noise(each, *shape))
+            self._acting = self.perturbed(self.q.frozen)
+        noise, sizes = self._noise[:, self.steps_into_rollout], self.envs.spaces.action.categories
+        if self.warming_up:
+            return epsilon_greedy(0, noise, 1, sizes)
+        best = self.values(self._acting, self.inputs(observations)).mode().cpu().numpy()
+        return epsilon_greedy(best, noise, self.epsilon()[:, None, None], sizes)
+
+    def observe(self, transition: Transition) -> None:
+        super().observe(transition)
+        if self.buffer.length % max(1, self.settings.target_update_interval // self.n_envs) == 0:
+            self.q.move_target(self.scalar("tau"))
+
+    def learn(self) -> Scalars:
+        return {**super().learn(), "exploration_rate": self.epsilon()}
+
+    def update(self, batch: Sample) -> Mapping[str, Tensor]:
+        weights = self.perturbed(self.q.weights)
+        with torch.no_grad():
+            following = self.values(self.perturbed(self.q.target), batch.next_inputs)
+            judge = self.values(weights, batch.next_inputs) if self.settings.double_q else following
+            best = judge.mode()
+        losses, errors = self.losses(batch, self.values(weights, batch.inputs), following, best)
+        loss = batch.mean(losses)
+        self.q.weights.backward(loss)
+        clip_gradient(self.q.weights, self.scalar("max_grad_norm"))
+        self.q.optimiser.step(self.scalar("learning_rate"))
+        self.sampler.revise(batch.places, errors.cpu().numpy())
+        return {"loss": loss}
+
+    def losses(
+        self, batch: Sample, present: ActionValues, following: ActionValues, best: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each step's loss and the size of its error, [members, rows].
+
+        `following` is the target network's view of the outcomes, and `best` the actions there.
+        """
+        targets = batch.rewards[..., None] + batch.discounts[..., None] * following.of(best)
+        errors = present.of(batch.actions.long()) - targets  # [members, rows, entries]
+        if self.settings.loss == "mse":
+            losses = errors * errors
+        else:
+            slopes = errors.detach().clamp(-1, 1)
+            losses = slopes * (errors - 0.5 * slopes)
+        return losses.mean(2), errors.detach().abs().mean(2)

@@ -1,0 +1,204 @@
+"""Collecting into a replay buffer and learning from its samples."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlfleet.algorithms.base import SOLE_AGENT, Cohort, Journal, Learner, Scalars
+from rlfleet.algorithms.normaliser import Normaliser
+from rlfleet.algorithms.policy import Agents, Policy
+from rlfleet.algorithms.replay.buffer import ReplayBuffer
+from rlfleet.algorithms.replay.hindsight import Hindsight
+from rlfleet.algorithms.replay.sampling import Uniform
+from rlfleet.algorithms.settings.off_policy import OffPolicySettings
+from rlfleet.envs.training import Transition
+from rlfleet.nets.optim import Adam, polyak
+from rlfleet.nets.parameters import Parameters
+from rlfleet.state import Array, Composite, Parts, State
+
+S = TypeVar("S", bound=OffPolicySettings, covariant=True)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Replayed steps, as the networks read them. Shapes begin with [members, rows]."""
+
+    inputs: Tensor
+    actions: Tensor
+    rewards: Tensor
+    discounts: Tensor
+    """What the value of `next_inputs` counts for: 0 after a termination, but not a time limit."""
+    next_inputs: Tensor
+    shares: Tensor
+    """Each row's part in a mean."""
+    places: Array
+    """In the buffer."""
+
+    def mean(self, x: Tensor) -> Tensor:
+        return (x * self.shares).sum(1)
+
+
+class Trainable(Composite):
+    """Weights with their optimiser and, if wanted, a target: a copy that lags behind them."""
+
+    def __init__(self, initial: Sequence[State], device: torch.device, *, target: bool) -> None:
+        self.weights = Parameters(initial, device)
+        self.optimiser = Adam(self.weights)
+        self.frozen = self.weights.views(self.weights.flat)
+        """The same weights, for passes that need no gradient of them."""
+        self._lagging = self.weights.flat.clone() if target else None
+        self.target = self.frozen if self._lagging is None else self.weights.views(self._lagging)
+
+    def descend(self, losses: Tensor, learning_rate: Tensor) -> None:
+        self.weights.backward(losses)
+        self.optimiser.step(learning_rate)
+
+    def move_target(self, tau: Tensor) -> None:
+        if self._lagging is not None:
+            polyak(self._lagging, self.weights.flat, tau)
+
+    def reset_target(self, member: int) -> None:
+        if self._lagging is not None:
+            self._lagging[member] = self.weights.flat[member]
+
+    def parts(self) -> Parts:
+        target = {} if self._lagging is None else {"target": self._lagging}
+        return {"weights": self.weights.flat, "optimiser": self.optimiser, **target}
+
+
+class OffPolicy(Learner[S]):
+    """A subclass fills `trainables`, and supplies `explore` and `update`."""
+
+    def __init__(self, cohort: Cohort[S]) -> None:
+        settings = cohort.settings[0]
+        super().__init__(cohort, settings.n_envs)
+        spaces = self.envs.spaces
+        self.policy = Policy(settings.blueprint(spaces))
+        self.trainables: dict[str, Trainable] = {}
+        self.normaliser = Normaliser(cohort, settings.normalize, self.envs.observations)
+        self.exploration = cohort.streams("actions")
+        self.buffer = ReplayBuffer(
+            spaces,
+            self.each("gamma").astype(np.float32),
+            settings.buffer_rows(cohort.steps),
+            self.n_envs,
+            n_steps=settings.n_steps,
+            compact=settings.optimize_memory_usage,
+        )
+        self.sampler = Uniform(self.buffer, cohort.streams("batches"))
+        self._hindsight = None
+        if goals := settings.hindsight:
+            streams = cohort.streams("goals")
+            self._hindsight = Hindsight(cohort.env, spaces.observation, goals, streams)
+        self._updates = np.zeros(len(cohort), np.int64)
+        self._acted: tuple[Array, Array]
+
+    @abstractmethod
+    def explore(self, observations: Array) -> Array:
+        """The actions to try, as the policy's distribution has them: [members, envs, size]."""
+
+    @abstractmethod
+    def update(self, batch: Sample) -> Mapping[str, Tensor]:
+        """Takes one gradient step. Returns numbers for the curve, each [members]."""
+
+    @property
+    def collected(self) -> int:
+        """Each member's environment steps so far."""
+        return self.buffer.length * self.n_envs
+
+    @property
+    def warming_up(self) -> bool:
+        return self.collected < self.settings.learning_starts
+
+    @property
+    def steps_into_rollout(self) -> int:
+        return self.buffer.length % self.settings.train_freq
+
+    @property
+    def updates(self) -> int:
+        """The gradient steps so far, counting the one under way."""
+        return int(self._updates[0])
+
+    def each(self, name: str) -> Array:
+        """Each member's value of a constant setting."""
+        return np.array([getattr(settings, name) for settings in self.cohort.settings], np.float64)
+
+    def inputs(self, observations: Array) -> Tensor:
+        return self.policy.inputs(self.normaliser.statistics(), self.cohort.tensor(observations))
+
+    @torch.no_grad()
+    def act(self, observations: Array) -> Array:
+        self._acted = observations, self.explore(observations)
+        return self.policy.head.to_env(self._acted[1])
+
+    def observe(self, transition: Transition) -> None:
+        self.normaliser.update(transition)
+        self.buffer.add(*self._acted, transition)
+        self.sampler.admit()
+
+    def learn(self) -> Scalars:
+        too_early = self.collected <= self.settings.learning_starts
+        if too_early or self.buffer.length <= self.buffer.first:
+            return {}
+        logged = defaultdict(list)
+        for _ in range(self.settings.updates_per_iteration()):
+            self._updates += 1
+            for name, values in self.update(self.sample()).items():
+                logged[name].append(values.detach())
+        means = {name: torch.stack(values, dim=1).mean(1) for name, values in logged.items()}
+        return means | {"learning_rate": self.scalar("learning_rate")}
+
+    def sample(self) -> Sample:
+        size, tensor = self.settings.batch_size, self.cohort.tensor
+        places, weights = self.sampler.draw(size, 1 - self.remaining)
+        experience = self.buffer.experience(places)
+        if self._hindsight:
+            self._hindsight.relabel(self.buffer, places, experience)
+        return Sample(
+            inputs=self.inputs(experience.observations),
+            actions=tensor(experience.actions),
+            rewards=tensor(self.normaliser.rewards(experience.rewards)),
+            discounts=tensor(experience.discounts),
+            next_inputs=self.inputs(experience.outcomes),
+            shares=tensor(weights / size),
+            places=places,
+        )
+
+    def agents(self) -> Mapping[str, Agents]:
+        # With the critics, since a run that continues from an actor alone first unlearns it.
+        weights = self.normaliser.statistics()
+        for trainable in self.trainables.values():
+            weights |= trainable.weights
+        return {SOLE_AGENT: Agents(self.policy, weights)}
+
+    def start_from(self, member: int, parent: State) -> None:
+        super().start_from(member, parent)
+        self.normaliser.start_from(member, parent)
+        for trainable in self.trainables.values():
+            trainable.reset_target(member)
+
+    def journals(self) -> Mapping[str, Journal]:
+        return {"replay": self.buffer}
+
+    def parts(self) -> Parts:
+        return {
+            **self.trainables,
+            "envs": self.envs,
+            "normaliser": self.normaliser,
+            "exploration": self.exploration,
+            "buffer": self.buffer,
+            "sampler": self.sampler,
+            "hindsight": self._hindsight or {},
+            "updates": self._updates,
+        }
+
+    def close(self) -> None:
+        super().close()
+        if self._hindsight:
+            self._hindsight.close()

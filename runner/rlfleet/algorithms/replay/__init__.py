@@ -1,0 +1,1 @@
+"""Keeping experience, and drawing batches from it."""

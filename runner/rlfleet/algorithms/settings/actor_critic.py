@@ -1,0 +1,91 @@
+"""Settings that SAC, TD3 and DDPG share."""
+
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, model_validator
+
+from rlfleet.algorithms.settings.base import Activation
+from rlfleet.algorithms.settings.off_policy import OffPolicySettings
+from rlfleet.errors import Mistake
+from rlfleet.settings import Count, Json, NonNegative, Schedule, Settings
+
+if TYPE_CHECKING:
+    from rlfleet.algorithms.blueprint import Blueprint
+    from rlfleet.envs.spaces import Spaces
+
+
+class ActorAndQLayers(Settings):
+    """Hidden layers. One list stands for both networks."""
+
+    pi: tuple[Count, ...]
+    """Of the actor."""
+    qf: tuple[Count, ...]
+    """Of each critic."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_list(cls, value: Any) -> Any:
+        return {"pi": value, "qf": value} if isinstance(value, list | tuple) else value
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
+        return {"anyOf": [{"type": "array"}, handler(schema)]}
+
+
+class ActorAndQKwargs(Settings):
+    net_arch: ActorAndQLayers = ActorAndQLayers(pi=(400, 300), qf=(400, 300))
+    """Hidden layers: a list, or `{pi: [...], qf: [...]}`."""
+    activation_fn: Activation = "relu"
+    """Between the layers."""
+    n_critics: Count = 2
+    """Targets take the lowest of their values."""
+
+
+class ActorCriticSettings(OffPolicySettings):
+    head: ClassVar[str]
+
+    qf_learning_rate: Schedule | None = None
+    """The critics' learning rate, if it is not `learning_rate`."""
+    policy_delay: Count = 1
+    """Updates of the critics for each of the actor."""
+    noise_type: Literal["normal", "ornstein-uhlenbeck"] | None = None
+    """Noise to add to actions while training."""
+    noise_std: NonNegative = 0.1
+    """Its σ, for actions scaled to [-1, 1]."""
+    noise_theta: NonNegative = 0.15
+    """How fast Ornstein-Uhlenbeck noise returns to 0."""
+    noise_dt: Annotated[float, Field(gt=0)] = 0.01
+    """The time step of Ornstein-Uhlenbeck noise."""
+    policy_kwargs: ActorAndQKwargs = ActorAndQKwargs()
+    """The networks."""
+
+    def check_spaces(self, spaces: "Spaces") -> None:
+        action = spaces.action
+        if action.kind != "box":
+            raise Mistake("needs continuous actions, in a Box. For discrete ones, use dqn")
+        if None in (*action.low, *action.high):
+            raise Mistake("needs actions with finite bounds. Give the environment's Box some")
+        if self.noise_type is None and "noise_std" in self.changed():
+            raise Mistake("needs a `noise_type`", ("noise_std",), self.noise_std)
+        super().check_spaces(spaces)
+
+    def head_options(self) -> Json:
+        return {}
+
+    def blueprint(self, spaces: "Spaces") -> "Blueprint":
+        from rlfleet.algorithms.blueprint import Blueprint
+
+        return Blueprint(
+            observation=spaces.observation,
+            action=spaces.action,
+            hidden=self.policy_kwargs.net_arch.pi,
+            activation=self.policy_kwargs.activation_fn,
+            head=self.head,
+            head_options=self.head_options(),
+            clip_observations=self.normalize.observation_limit,
+        )
+
+    def layer_sizes(self, spaces: "Spaces") -> list[tuple[int, ...]]:
+        network, seen, acted = self.policy_kwargs, spaces.observation.size, spaces.action.size
+        critic = (seen + acted, *network.net_arch.qf, 1)
+        return [(seen, *network.net_arch.pi, acted), *[critic] * network.n_critics]

@@ -1,0 +1,75 @@
+"""The settings of DQN."""
+
+from typing import TYPE_CHECKING, Literal
+
+from rlfleet.algorithms.settings.base import Activation
+from rlfleet.algorithms.settings.off_policy import OffPolicySettings, TrainFrequency
+from rlfleet.errors import Mistake
+from rlfleet.settings import Count, Fraction, Json, Positive, Schedule, Settings
+
+if TYPE_CHECKING:
+    from rlfleet.algorithms.blueprint import Blueprint
+    from rlfleet.envs.spaces import Spaces
+
+
+class QNetworkKwargs(Settings):
+    net_arch: tuple[Count, ...] = (64, 64)
+    """Hidden layers."""
+    activation_fn: Activation = "relu"
+    """Between the layers."""
+
+
+class DQNSettings(OffPolicySettings):
+    """Deep Q-learning, for discrete actions."""
+
+    implementation = "rlfleet.algorithms.dqn:DQN"
+
+    learning_rate: Schedule = 1e-4
+    """A number, or `lin_X` to fall from X to 0."""
+    batch_size: Count = 32
+    """Replayed steps in one update."""
+    tau: Fraction = 1.0
+    """The share of the way that the target network moves at a time. 1 is a copy."""
+    train_freq: TrainFrequency = 4
+    """Steps of each environment between rounds of updates."""
+    target_update_interval: Count = 10_000
+    """Environment steps between moves of the target network."""
+    exploration_fraction: Fraction = 0.1
+    """The share of training over which the chance of a random action falls."""
+    exploration_initial_eps: Fraction = 1.0
+    """That chance at the start."""
+    exploration_final_eps: Fraction = 0.05
+    """That chance once it has fallen."""
+    max_grad_norm: Positive = 10
+    """The largest norm of a gradient."""
+    double_q: bool = False
+    """Let the trained network pick the next action, and the target network value it."""
+    loss: Literal["huber", "mse"] = "huber"
+    """Of the temporal-difference error."""
+    policy_kwargs: QNetworkKwargs = QNetworkKwargs()
+    """The network."""
+
+    def check_spaces(self, spaces: "Spaces") -> None:
+        if not spaces.action.categories:
+            raise Mistake("needs discrete actions. For continuous ones, use sac or td3")
+        super().check_spaces(spaces)
+
+    def head_options(self) -> Json:
+        return {}
+
+    def blueprint(self, spaces: "Spaces") -> "Blueprint":
+        from rlfleet.algorithms.blueprint import Blueprint
+
+        return Blueprint(
+            observation=spaces.observation,
+            action=spaces.action,
+            hidden=self.policy_kwargs.net_arch,
+            activation=self.policy_kwargs.activation_fn,
+            head="greedy",
+            head_options=self.head_options(),
+            clip_observations=self.normalize.observation_limit,
+        )
+
+    def layer_sizes(self, spaces: "Spaces") -> list[tuple[int, ...]]:
+        hidden = self.policy_kwargs.net_arch
+        return [(spaces.observation.size, *hidden, sum(spaces.action.categories))]
