@@ -26,7 +26,7 @@ class Single(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         step = self._simulator.step(_ONLY, np.reshape(action, (1, -1)))
-        info = {name: float(values[0]) for name, values in step.metrics.items()}
+        info = {name: float(x[0]) for name, x in step.metrics.items() if not np.isnan(x[0])}
         ends = bool(step.terminated[0]), bool(step.truncated[0])
         return step.observations[0], float(step.rewards[0]), *ends, info
 
