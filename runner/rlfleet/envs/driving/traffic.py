@@ -114,8 +114,11 @@ def _arrive(
     route = stream
     if stream == r.EASTBOUND + road.lanes - 1 and along < -_SIGHT:
         route = r.RIGHT_FROM_WEST if uniform(scene) < _TURNING_SHARE else stream
-    if stream == r.SOUTHBOUND and along > routes[route].enters - 2 * CAR_LENGTH:
-        return
+    speed = cruise
+    if stream == r.SOUTHBOUND and along > routes[route].enters - 3 * CAR_LENGTH:
+        if along > _SIDE_REACH:
+            return
+        along, speed = routes[route].enters - _STANDING_GAP, 0.0  # it is still waiting
     x, y, heading = pose(routes[route], along)
     free = -1
     for index in range(len(cars)):
@@ -130,7 +133,7 @@ def _arrive(
     if free >= 0:
         car = cars[free]
         place(car, x, y, heading)
-        car.speed, car.cruise, car.route, car.along = cruise, cruise, route, along
+        car.speed, car.cruise, car.route, car.along = speed, cruise, route, along
         car.attentive = uniform(scene) >= careless
 
 

@@ -1,0 +1,1 @@
+"""Populations of PPO agents that seek to differ from one another."""
