@@ -13,7 +13,13 @@ SHORT_PENDULUM = {"id": "Pendulum-v1", "kwargs": {"max_episode_steps": 12}}
 
 
 def case(env, grid, **params):
-    return {"algorithm": "novelty", "env": env, "steps": 360, "params": SMALL | params, "grid": grid}
+    return {
+        "algorithm": "novelty",
+        "env": env,
+        "steps": 360,
+        "params": SMALL | params,
+        "grid": grid,
+    }
 
 
 CASES = {

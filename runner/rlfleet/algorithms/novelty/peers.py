@@ -14,7 +14,7 @@ from rlfleet.algorithms.on_policy import Batch
 from rlfleet.algorithms.policy import Agents
 from rlfleet.algorithms.settings.novelty import NoveltySettings
 from rlfleet.envs.training import Transition
-from rlfleet.state import Array, Parts
+from rlfleet.state import Parts
 
 _AGGREGATES = {"mean": Tensor.mean, "min": Tensor.amin, "max": Tensor.amax}
 
@@ -41,9 +41,14 @@ class Peers(Seeker):
         joint = own.reshape(-1, self._population * own.shape[1], own.shape[2])
         states = self.cohort.tensor(joint.repeat(self._population, axis=0))
         agents = self.agents()[SOLE_AGENT]
-        self._distances = distances_from_peers(agents, states, self._population, self.settings.distance)
+        self._distances = distances_from_peers(
+            agents, states, self._population, self.settings.distance
+        )
         self._alpha = self.cohort.tensor(self.weighting.alpha.astype(np.float32))
-        logged = dict(super().update(rollout))
+        return super().update(rollout)
+
+    def learn(self) -> Scalars:
+        logged = dict(super().learn())
         statistic = np.max if self.settings.smart_statistic == "max" else np.mean
         returns = np.array([statistic(each or np.nan) for each in self._returns])
         self._returns = [[] for _ in self._returns]

@@ -166,7 +166,9 @@ class RewardedForNovelty(Newcomer):
         gains = twin.advantages
         if self.settings.normalize_advantage:
             gains = twin.standardised(gains)
-        self.weights.backward(twin.mean(self.policy_loss((log_probs - twin.log_probs).exp(), gains)))
+        self.weights.backward(
+            twin.mean(self.policy_loss((log_probs - twin.log_probs).exp(), gains))
+        )
         logged |= self.bisect_with(task, self._imitating)
 
         error = twin.mean((self.policy.value(self.critic, twin.inputs) - twin.returns).square())

@@ -13,6 +13,11 @@ from rlfleet.envs.driving.learner import drive, follow_lane, judge, observe
 from rlfleet.envs.driving.traffic import admit, find_leaders, move_traffic, uniform
 from rlfleet.state import Array
 
+COMPILED_WITH = tuple(
+    f"envs/driving/{name}.py" for name in ("geometry", "learner", "records", "traffic")
+)
+"""A change to any of these files outdates the machine code of this one."""
+
 _QUEUE_SPACING = 14.0
 _WARM_UP = 14.0  # seconds for which traffic has flowed when an episode starts
 

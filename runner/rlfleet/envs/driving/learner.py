@@ -13,7 +13,14 @@ from rlfleet.envs.driving.geometry import (
     strayed,
     wrapped,
 )
-from rlfleet.envs.driving.records import GOAL_BEYOND, NEIGHBOURS, OWN_SIZE, STEP_SECONDS, WAYPOINTS, Record
+from rlfleet.envs.driving.records import (
+    GOAL_BEYOND,
+    NEIGHBOURS,
+    OWN_SIZE,
+    STEP_SECONDS,
+    WAYPOINTS,
+    Record,
+)
 from rlfleet.envs.driving.traffic import is_too_close
 from rlfleet.state import Array
 

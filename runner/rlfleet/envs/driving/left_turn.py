@@ -73,11 +73,17 @@ class LeftTurnTeam(ArrayTeamSimulator):
 
         views = self._blank_views(slots)
         outcomes = np.full((*views.shape[:2], len(r.OUTCOME)), np.nan)
-        actions = np.array(actions, float, order="C").reshape(*views.shape[:2], self.roster.action_size)
+        actions = np.array(actions, float, order="C").reshape(
+            *views.shape[:2], self.roster.action_size
+        )
         rules = self._kinds, self.settings.max_steps
-        refused = advance(*self._world(slots), views, actions, *rules, r.records(outcomes, r.OUTCOME))
+        refused = advance(
+            *self._world(slots), views, actions, *rules, r.records(outcomes, r.OUTCOME)
+        )
         if refused >= 0:
-            problem = f"The action {actions[refused].squeeze().tolist()} is not in the action space."
+            problem = (
+                f"The action {actions[refused].squeeze().tolist()} is not in the action space."
+            )
             raise EnvFault(problem, int(slots[refused]))
         return outcomes, views
 

@@ -47,7 +47,9 @@ def draw(road: Record, routes: Array, cars: Array, learners: int) -> Array:
         centre, forward = complex(car["x"], car["y"]), complex(car["cos"], car["sin"])
         body = (_BODY.real * CAR_LENGTH + 1j * _BODY.imag * CAR_WIDTH) / 2
         pen.polygon(pixels(centre + forward * body), colour)
-        pen.polygon(pixels(centre + forward * (0.9 + 0.3 * _BODY.real + 0.7j * _BODY.imag)), _WINDSCREEN)
+        pen.polygon(
+            pixels(centre + forward * (0.9 + 0.3 * _BODY.real + 0.7j * _BODY.imag)), _WINDSCREEN
+        )
     return np.asarray(image.reduce(_OVERSAMPLING))
 
 

@@ -106,7 +106,13 @@ def _reach(route: int) -> float:
 
 @inlined
 def _arrive(
-    scene: Record, road: Record, routes: Array, cars: Array, learners: int, stream: int, careless: float
+    scene: Record,
+    road: Record,
+    routes: Array,
+    cars: Array,
+    learners: int,
+    stream: int,
+    careless: float,
 ) -> None:
     """Adds the car that is due on `stream`, as far along as it has come since, if there is room."""
     cruise = road.speed_limit * (0.5 if stream == r.SOUTHBOUND else 0.85 + 0.15 * uniform(scene))
@@ -139,7 +145,12 @@ def _arrive(
 
 @inlined
 def admit(
-    scene: Record, road: Record, routes: Array, cars: Array, learners: int, level: tuple[float, float]
+    scene: Record,
+    road: Record,
+    routes: Array,
+    cars: Array,
+    learners: int,
+    level: tuple[float, float],
 ) -> None:
     """Lets in the cars that are due. `level` is the mean headway, and the careless share."""
     headway, careless = level
