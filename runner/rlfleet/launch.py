@@ -1,13 +1,17 @@
 """A whole job, from a spec to its report."""
 
+import logging
 from collections.abc import Sequence
 
 from rlfleet.engine.job import Outcome, run_experiment
 from rlfleet.engine.pulse import Watcher
-from rlfleet.errors import InputError
+from rlfleet.errors import InputError, describe
 from rlfleet.spec.experiment import Experiment, Source, load_experiment
 from rlfleet.store import Store
+from rlfleet.store.reports import leave_report
 from rlfleet.store.store import Location
+
+log = logging.getLogger(__name__)
 
 
 def load_here(spec: Source, store: Location, overrides: Sequence[str] = ()) -> Experiment:
@@ -30,4 +34,22 @@ def launch(
         raise InputError(f"workers should be 0 or more, but is {workers}.")
     experiment = load_here(spec, store, overrides)
     opened = Store.open(store, create=True)
-    return run_experiment(experiment, opened, workers, watcher)
+    outcome = run_experiment(experiment, opened, workers, watcher)
+    if report:
+        _leave_report(opened, outcome.experiment)
+    return outcome
+
+
+def _leave_report(store: Store, reference: str) -> None:
+    """The results are safe by now, so nothing that goes wrong here fails the job."""
+
+    def build() -> dict[str, bytes]:
+        from rlfleet.report.build import build_report
+
+        return build_report(store, experiment)
+
+    try:
+        experiment = store.experiments.open(reference)
+        leave_report(store.backend, experiment, build)
+    except Exception as error:
+        log.warning("The report was not saved. `rlfleet report` tries again. %s", describe(error))

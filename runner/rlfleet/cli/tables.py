@@ -1,12 +1,13 @@
 """Printing rows for people and for programs."""
 
-import csv
-import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, TextIO
 
+import typer
+
+from rlfleet.report import tabular
 from rlfleet.settings import Json
 
 
@@ -16,20 +17,41 @@ class Format(StrEnum):
     csv = "csv"
 
 
-def print_rows(rows: Sequence[Json], form: Format) -> None:
-    columns = list(dict.fromkeys(name for row in rows for name in row))
+FormatOption = Annotated[Format, typer.Option("--format", help="How to print.")]
+
+
+def print_rows(rows: Sequence[Json], form: Format, file: TextIO | None = None) -> None:
+    """JSON and CSV are whole and exact. A table rounds, and leaves out what tells nothing."""
+    file = file or sys.stdout
     if form is Format.json:
-        print(json.dumps(rows, indent=2))
-    elif form is Format.csv:
-        writer = csv.writer(sys.stdout)
-        writer.writerow(columns)
-        writer.writerows([_text(row.get(name)) for name in columns] for row in rows)
-    else:
-        cells = [columns, *([_text(row.get(name)) for name in columns] for row in rows)]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        for line in cells:
-            print("  ".join(map(str.ljust, line, widths)).rstrip())
+        print(tabular.as_json(rows), file=file)
+    elif rows and form is Format.csv:
+        tabular.write_csv(file, tabular.columns_of(rows), rows)
+    elif rows:
+        print("\n".join(table_lines(_without_shared_params(rows))), file=file)
 
 
-def _text(value: Any) -> str:
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value)
+def table_lines(rows: Sequence[Json], align_right: Collection[str] = ()) -> list[str]:
+    """A line of headings, and then one for each row. Columns of numbers align right."""
+    from rich.cells import cell_len
+
+    columns = []
+    for name in tabular.filled_columns(rows):
+        values = [row.get(name) for row in rows]
+        cells = [tabular.readable(name), *(tabular.readable(value, name) for value in values)]
+        lengths = list(map(cell_len, cells))
+        width, right = max(lengths), name in align_right or any(map(tabular.is_number, values))
+        gaps = [" " * (width - length) for length in lengths]
+        columns.append([g + c if right else c + g for c, g in zip(cells, gaps, strict=True)])
+    return ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
+
+
+def _without_shared_params(rows: Sequence[Json]) -> Sequence[Json]:
+    params = [row["params"] for row in rows if isinstance(row.get("params"), dict)]
+    if len(rows) < 2 or len(params) < len(rows):
+        return rows
+    shared = {k for k, v in params[0].items() if all(k in p and p[k] == v for p in params)}
+    return [
+        row | {"params": {key: value for key, value in row["params"].items() if key not in shared}}
+        for row in rows
+    ]

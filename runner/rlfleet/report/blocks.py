@@ -11,6 +11,14 @@ if TYPE_CHECKING:
 
     from rlfleet.report.view import StageView
 
+MEDIA_TYPES = {
+    ".gif": "image/gif",
+    ".jpg": "image/jpeg",
+    ".mp4": "video/mp4",
+    ".png": "image/png",
+    ".webm": "video/webm",
+}
+
 
 @dataclass(frozen=True)
 class Heading:

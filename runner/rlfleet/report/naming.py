@@ -7,16 +7,23 @@ from typing import Any
 from rlfleet.hashing import canonical_json
 from rlfleet.settings import Json
 
+_CONTINUED = "(continued)"
+
 
 def task_name(label: Json) -> str:
     """The environment, with any options."""
-    options = [f"{key}={_short(value)}" for key, value in _leaves(label.get("env_options") or {})]
-    return " ".join([str(label.get("env") or ""), *options]).strip()
+    return f"{label.get('env') or ''} {spelled_out(label.get('env_options') or {})}".strip()
+
+
+def spelled_out(mapping: Json) -> str:
+    """As in `gamma=0.9 net_arch=[64,64]`."""
+    return " ".join(f"{key}={_short(value)}" for key, value in _leaves(mapping))
 
 
 def setting_key(label: Json) -> str:
     """Equal for rows that differ only in their task, seed, agent or checkpoint."""
-    return canonical_json([label.get(key) for key in ("algorithm", "params", "schedule")])
+    own = [label.get(key) for key in ("algorithm", "params", "steps")]
+    return canonical_json([*own, bool(label.get("parent"))])
 
 
 class SettingNames:
@@ -39,12 +46,18 @@ class SettingNames:
     def of(self, label: Json) -> str:
         values, algorithm = _values(label), label.get("algorithm")
         shown = sorted(self._varied.get(str(algorithm), set()) & values.keys())
-        words = [f"{key}={_short(values[key])}" for key in shown]
-        return " ".join([str(algorithm or ""), *words]).strip()
+        words = [f"{key}={_short(values[key])}" for key in shown if key != _CONTINUED]
+        ending = [_CONTINUED] if _CONTINUED in shown else []
+        return " ".join([str(algorithm or ""), *words, *ending]).strip()
 
 
 def _values(label: Json) -> Json:
-    return dict(_leaves((label.get("params") or {}) | (label.get("schedule") or {})))
+    values = dict(_leaves(label.get("params") or {}))
+    if label.get("steps"):
+        values["steps"] = label["steps"]
+    if label.get("parent"):
+        values[_CONTINUED] = True
+    return values
 
 
 def _leaves(mapping: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:

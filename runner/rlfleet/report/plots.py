@@ -1,7 +1,8 @@
 """The look of figures, and what several of them share."""
 
 import math
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ STYLE: dict[str, Any] = {
     "lines.markersize": 4,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "savefig.dpi": 200,
+    "svg.fonttype": "none",  # left to the browser, which has glyphs for any name
     "svg.hashsalt": "rlfleet",
     "text.parse_math": False,  # names are text, whatever dollar signs they hold
     "xtick.labelsize": 7.5,
@@ -57,7 +59,7 @@ def count_axis(axes: "Axes", label: str = "Environment steps") -> None:
     """Labels the x axis with 20k, 1.5M and so on."""
     from matplotlib.ticker import EngFormatter, MaxNLocator
 
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 2.5, 5, 10]))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.set_xlabel(label)
 
@@ -70,5 +72,15 @@ def shared_legend(figure: "Figure", all_axes: Sequence["Axes"]) -> None:
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     if lines:
-        columns = max(1, min(4, 80 // (8 + max(map(len, lines)))))
-        figure.legend(lines.values(), lines, loc="outside lower center", ncols=columns)
+        labels = [textwrap.shorten(label, 90, placeholder=" …") for label in lines]
+        columns = _legend_columns(lines)
+        figure.legend(lines.values(), labels, loc="outside lower center", ncols=columns)
+
+
+def legend_height(labels: Collection[str]) -> float:
+    """The inches that `shared_legend` takes."""
+    return 0.16 * math.ceil(len(labels) / _legend_columns(labels))
+
+
+def _legend_columns(labels: Collection[str]) -> int:
+    return max(1, min(4, 104 // (8 + max(map(len, labels), default=0))))

@@ -1,7 +1,7 @@
 """A stage, as a section of the report reads it."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,9 +10,9 @@ from rlfleet.report.naming import SettingNames, task_name
 from rlfleet.settings import Json
 from rlfleet.store import Store
 from rlfleet.store.backend import in_parallel
-from rlfleet.store.experiments import Entry, StoredExperiment
+from rlfleet.store.experiments import Entry, StoredExperiment, rows_of
 from rlfleet.store.files import decode_columns
-from rlfleet.store.records import File
+from rlfleet.store.records import File, Planned
 
 if TYPE_CHECKING:
     from rlfleet.state import Array
@@ -33,6 +33,8 @@ class StageView:
         self.settings: Json = written[self.kind] or {}
         """As written in the spec, so without defaults."""
         self.ended = bool(self._record and self._record.table)
+        self.leads = False
+        """Whether the page opens with this stage's ranking, which its section then leaves out."""
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -42,7 +44,7 @@ class StageView:
     @cached_property
     def rows(self) -> list[Json]:
         """The stage's table: so far, if it has not ended."""
-        return self._experiment.table(self.name)
+        return self._experiment.table(self.name) if self.ended else rows_of(self.entries)
 
     @cached_property
     def curves(self) -> dict[str, Curve]:
@@ -54,6 +56,18 @@ class StageView:
         }
         stored = in_parallel(self.store.read, files.values())
         return {task: decode_curve(data) for task, data in zip(files, stored, strict=True)}
+
+    def ancestors(self, label: Json) -> Iterator[tuple[Curve, int]]:
+        """The curves of the runs that this one continues in the same environment, nearest first.
+
+        Each comes with the step at which its child took over.
+        """
+        while (parent := label.get("parent")) and parent["run"] in self._runs_around:
+            stage, planned = self._runs_around[parent["run"]]
+            if task_name(planned.label) != task_name(label) or planned.task not in stage.curves:
+                return
+            yield stage.curves[planned.task], parent["step"]
+            label = planned.label
 
     def read(self, file: File | str) -> bytes:
         """A file of one of the records, or its key as a row gives it."""
@@ -86,6 +100,22 @@ class StageView:
         part.rows = [row for row in self.rows if row.get("algorithm") == algorithm]
         part.curves = {e.task: self.curves[e.task] for e in part.entries if e.task in self.curves}
         return part
+
+    @cached_property
+    def _runs_around(self) -> "dict[str, tuple[StageView, Planned]]":
+        """By run id, the runs of this experiment and of those that it pins."""
+        pinned = map(self.store.experiments.open, self._experiment.snapshot.pins.values())
+        stages = [
+            StageView(self.store, experiment, name)
+            for experiment in (self._experiment, *pinned)
+            for name in experiment.snapshot.stage_names
+        ]
+        return {
+            planned.label["run"]: (stage, planned)
+            for stage in stages
+            if stage.kind == "train" and stage._record
+            for planned in stage._record.tasks
+        }
 
     @cached_property
     def _files(self) -> dict[str, File]:

@@ -1,21 +1,91 @@
-"""`results`."""
+"""`results`, `curves` and `report`."""
 
+import sys
+from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rlfleet.cli.app import READING, Name, StageName, StoreOption, app
-from rlfleet.cli.tables import Format, print_rows
+from rlfleet.cli.output import writing_to
+from rlfleet.cli.tables import Format, FormatOption, print_rows
+
+
+class CurveFormat(StrEnum):
+    csv = "csv"
+    tensorboard = "tensorboard"
 
 
 @app.command(rich_help_panel=READING)
 def results(
-    name: Name,
-    stage: StageName,
-    store: StoreOption = None,
-    form: Annotated[Format, typer.Option("--format", help="How to print.")] = Format.table,
+    name: Name, stage: StageName, store: StoreOption = None, form: FormatOption = Format.table
 ) -> None:
     """Print a stage's table."""
     from rlfleet import api
 
-    print_rows(api.results(name, stage, store), form)
+    rows = api.results(name, stage, store)
+    print_rows(rows, form)
+    if not rows:
+        print(f"Stage '{stage}' has no rows so far.", file=sys.stderr)
+
+
+@app.command(rich_help_panel=READING)
+def curves(
+    name: Name,
+    store: StoreOption = None,
+    form: Annotated[CurveFormat, typer.Option("--format", help="What to write.")] = CurveFormat.csv,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            help="The file for CSV, by default stdout. "
+            "The folder for TensorBoard, by default ./tensorboard/NAME."
+        ),
+    ] = None,
+    stage: Annotated[str | None, typer.Option(help="Only the runs of this stage.")] = None,
+) -> None:
+    """Write every logged scalar of every run."""
+    from rlfleet.report.curves import run_curves, write_curves_csv, write_event_files
+    from rlfleet.report.view import StageView
+    from rlfleet.store import Store
+    from rlfleet.store.experiments import slug
+
+    opened = Store.open(store)
+    experiment = opened.experiments.open(name)
+    names = [stage] if stage else experiment.snapshot.stage_names
+    runs = run_curves(StageView(opened, experiment, each) for each in names)
+    if not runs:
+        print("No run has saved a curve so far.", file=sys.stderr)
+    if form is CurveFormat.tensorboard:
+        with writing_to(output or Path("tensorboard", slug(experiment.snapshot.name))) as folder:
+            write_event_files(runs, folder)
+        print(folder)
+    elif output:
+        with writing_to(output) as path, path.open("w", encoding="utf-8", newline="") as file:
+            write_curves_csv(runs, file)
+    else:
+        write_curves_csv(runs, sys.stdout)
+
+
+@app.command(rich_help_panel=READING)
+def report(
+    name: Name,
+    store: StoreOption = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder. By default ./reports/NAME.")
+    ] = None,
+) -> None:
+    """Build the report, as DIR/index.html with its figures and their data beside it."""
+    from rlfleet.report.build import build_report
+    from rlfleet.store import Store
+    from rlfleet.store.experiments import slug
+    from rlfleet.store.reports import PAGE
+
+    opened = Store.open(store)
+    experiment = opened.experiments.open(name)
+    files = build_report(opened, experiment)
+    with writing_to(output or Path("reports", slug(experiment.snapshot.name))) as folder:
+        for path, data in files.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(data)
+    print(folder / PAGE)

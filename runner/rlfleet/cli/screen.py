@@ -1,0 +1,128 @@
+"""An experiment's status as lines of text that fit a screen."""
+
+import time
+from collections.abc import Iterator
+
+from rlfleet.cli.tables import table_lines
+from rlfleet.report.naming import task_name
+from rlfleet.report.status import StageStatus, Status, Tally, TaskStatus
+from rlfleet.report.tabular import count, duration, plural, readable
+from rlfleet.settings import Json
+
+_CAUSES_SHOWN, _FEWEST_ROWS, _SETTING_WIDTH = 4, 3, 48
+_FIGURES = ("done", "steps", "steps/s", "elapsed", "eta")
+
+
+def screen(status: Status, height: int | None) -> list[str]:
+    """A row for each run if they fit in `height` lines, or else for each setting, or the best."""
+    failures = list(_failure_lines(status, _CAUSES_SHOWN if height else None))
+    detailed = [stage for stage in status.stages if stage.steps or height is None]
+    lines = [headline(status)]
+    for stage in status.stages:
+        lines += ["", stage_line(stage)] if stage in detailed else [stage_line(stage)]
+        if stage in detailed and stage.tasks:
+            spare = (height or 0) - len(failures) - len(status.stages) - 2 * len(detailed) - 3
+            room = max(_FEWEST_ROWS, spare // len(detailed)) if height else len(stage.tasks)
+            lines += [f"  {line}" for line in table_lines(_rows(stage, room), _FIGURES)]
+    return [*lines, *([""] if failures else []), *failures]
+
+
+def headline(status: Status) -> str:
+    parts = [status.state]
+    if status.state == "lost" and status.updated:
+        parts = [f"lost: no sign of life for {duration(time.time() - status.updated)}"]
+    if status.elapsed is not None:
+        parts.append(f"{duration(status.elapsed)} elapsed")
+    return f"{readable(status.experiment)}: {', '.join([*parts, *_pace(status.total)])}"
+
+
+def stage_line(stage: StageStatus) -> str:
+    if not stage.tasks:
+        return f"{readable(stage.name)}: no tasks yet"
+    noun = "run" if stage.steps else "task"
+    parts = [f"{stage.finished:,} of {plural(len(stage.tasks), noun)} finished", *_troubles(stage)]
+    if stage.steps:
+        parts.append(f"{count(stage.step)}/{count(stage.steps)} steps")
+    if stage.recent_return is not None and len({task_name(t.label) for t in stage.tasks}) == 1:
+        parts.append(f"return {readable(stage.recent_return)}")
+    return f"{readable(stage.name)}: {', '.join([*parts, *_pace(stage)])}"
+
+
+def _failure_lines(status: Status, most: int | None) -> Iterator[str]:
+    """One for each cause."""
+    by_cause: dict[tuple[StageStatus, str], list[TaskStatus]] = {}
+    for stage in status.stages:
+        for task in stage.tasks:
+            if task.progress.state == "failed":
+                by_cause.setdefault((stage, task.progress.cause or ""), []).append(task)
+    for (stage, cause), (first, *others) in list(by_cause.items())[:most]:
+        seed = first.label.get("seed")
+        what = f" ({stage.names.of(first.label)}, seed {seed})" if seed is not None else ""
+        more = f" and {len(others)} more" if others else ""
+        yield readable(f"{stage.name}: {first.task}{what}{more} failed. {cause}")
+    if most and len(by_cause) > most:
+        yield f"`rlfleet status --runs` gives {plural(len(by_cause) - most, 'more cause')}."
+    if status.cause and not by_cause:
+        yield readable(status.cause)
+
+
+def _troubles(tally: Tally) -> list[str]:
+    return [f"{tally.states[state]} {state}" for state in ("failed", "lost") if tally.states[state]]
+
+
+def _pace(tally: Tally) -> list[str]:
+    if not tally.steps_per_second or tally.eta is None:
+        return []
+    return [f"{count(tally.steps_per_second)} steps/s", f"ETA {duration(tally.eta)}"]
+
+
+def _rows(stage: StageStatus, room: int) -> list[Json]:
+    if len(stage.tasks) <= room:
+        return [_run_row(stage, task) for task in stage.tasks]
+    groups = stage.by_setting()
+    if len(groups) <= room:
+        return [_group_row(*key, tally) for key, tally in groups.items()]
+    # Returns compare only within an environment, so take the best of each in turn.
+    by_env: dict[str, list[tuple[str, str]]] = {}
+    for key in sorted(groups, key=lambda key: _merit(groups[key]), reverse=True):
+        by_env.setdefault(key[0], []).append(key)
+    order = [key for _, key in sorted(pair for keys in by_env.values() for pair in enumerate(keys))]
+    shown, rest = order[: room - 1], order[room - 1 :]
+    others = Tally(task for key in rest for task in groups[key].tasks)
+    last = _group_row("", f"and {len(rest)} more settings", others) | {"return": None}
+    return [*(_group_row(*key, groups[key]) for key in shown), last]
+
+
+def _merit(tally: Tally) -> float:
+    return float("-inf") if tally.recent_return is None else tally.recent_return
+
+
+def _run_row(stage: StageStatus, task: TaskStatus) -> Json:
+    label, progress = task.label, task.progress
+    row = {"run": label.get("run") or task.task, "env": task_name(label) or None}
+    row |= {"setting": _clipped(stage.names.of(label)), "seed": label.get("seed")}
+    row |= {"state": progress.state} | _figures(Tally([task]))
+    if progress.step and progress.elapsed and not progress.steps_per_second:
+        row["steps/s"] = count(progress.step / progress.elapsed)
+    return row
+
+
+def _group_row(env: str, setting: str, tally: Tally) -> Json:
+    row = {"env": env, "setting": _clipped(setting), "done": f"{tally.finished}/{len(tally.tasks)}"}
+    return row | _figures(tally) | {"trouble": ", ".join(_troubles(tally)) or None}
+
+
+def _figures(tally: Tally) -> Json:
+    return {
+        "steps": f"{count(tally.step)}/{count(tally.steps)}" if tally.steps else None,
+        "return": tally.recent_return,
+        "steps/s": count(tally.steps_per_second) if tally.steps_per_second else None,
+        "elapsed": duration(tally.elapsed) if tally.elapsed else None,
+        "eta": None if tally.eta is None else duration(tally.eta),
+    }
+
+
+def _clipped(setting: str) -> str | None:
+    return (
+        setting if len(setting) <= _SETTING_WIDTH else f"{setting[: _SETTING_WIDTH - 1]}…"
+    ) or None

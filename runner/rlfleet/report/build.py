@@ -1,0 +1,152 @@
+"""Building an experiment's report."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import yaml
+
+import rlfleet
+from rlfleet.report import comparison
+from rlfleet.report.blocks import Block, Code, Table, Text
+from rlfleet.report.page import Page
+from rlfleet.report.sections import fallback, section_of_kind
+from rlfleet.report.standings import leading_stage, standings_of
+from rlfleet.report.status import Status, read_status
+from rlfleet.report.tabular import as_json, count, plain, plural
+from rlfleet.report.view import StageView
+from rlfleet.settings import Json
+from rlfleet.store import Store
+from rlfleet.store.experiments import StoredExperiment
+from rlfleet.store.records import Snapshot
+from rlfleet.store.reports import PAGE
+
+_TRACEBACKS_SHOWN = 5
+
+
+def build_report(store: Store, experiment: StoredExperiment) -> dict[str, bytes]:
+    """The page and the files beside it, by path."""
+    snapshot, status, page = experiment.snapshot, read_status(experiment), Page()
+    stages = [StageView(store, experiment, name) for name in snapshot.stage_names]
+    if leader := leading_stage(stages):
+        leader.leads = True
+        page.begin("Result", f"from the stage {leader.name}", leader.name)
+        page.add(partial(_result, leader))
+    for stage in stages:
+        page.begin(stage.name, f"{stage.kind}, {_finished(stage)}", stage.name)
+        page.add(partial(stage_blocks, stage))
+        page.add(partial(_whole_table, stage))
+    failures = [row for stage in stages for row in _failures(stage)]
+    if failures or status.cause:
+        page.begin("Failures")
+        page.add(partial(_failure_blocks, failures, status))
+    page.begin("Provenance")
+    page.add(partial(_provenance, snapshot, stages))
+
+    summary = {"experiment": snapshot.reference, "state": status.state}
+    summary = plain(summary | {"stages": [_summary(stage) for stage in stages]})
+    html = page.html(
+        name=snapshot.name, state=status.state, standing=_standing(stages), summary=summary
+    )
+    return page.files | {"summary.json": as_json(summary).encode(), PAGE: html.encode()}
+
+
+def stage_blocks(stage: StageView) -> Iterator[Block]:
+    if stage.rows or stage.curves:
+        yield from (section_of_kind(stage.kind) or fallback.section)(stage)
+    else:
+        yield Text(
+            "This stage has no results." if stage.ended else "This stage has no results yet."
+        )
+
+
+def _result(stage: StageView) -> Iterator[Block]:
+    if standings := standings_of(stage):
+        yield from comparison.ranking(standings)
+
+
+def _whole_table(stage: StageView) -> Iterator[Block]:
+    has_section = stage.kind in ("train", "evaluate") or len(stage.rows) > 20
+    caption = f"The stage's table: {plural(len(stage.rows), 'row')}"
+    yield Table("table", caption, stage.rows, folded=has_section)
+
+
+def _counts(stage: StageView) -> Json:
+    records = [record for _, _, record in stage.entries if record]
+    return {
+        "tasks": len(stage.entries),
+        "finished": sum(record.succeeded for record in records),
+        "failed": sum(record.status == "failed" for record in records),
+    }
+
+
+def _finished(stage: StageView) -> str:
+    counts = _counts(stage)
+    if not counts["tasks"]:
+        return "nothing to do" if stage.ended else "not started"
+    noun = "run" if stage.kind == "train" else "task"
+    return f"{counts['finished']:,} of {plural(counts['tasks'], noun)} finished"
+
+
+def _standing(stages: Sequence[StageView]) -> str:
+    training = [stage for stage in stages if stage.kind == "train"]
+    records = [record for stage in training or stages for _, _, record in stage.entries]
+    finished = sum(bool(record and record.succeeded) for record in records)
+    text = f"{finished:,} of {plural(len(records), 'run' if training else 'task')} finished"
+    steps = sum(record.step for record in records if record)
+    return f"{text}, with {count(steps)} environment steps." if training else f"{text}."
+
+
+def _failures(stage: StageView) -> list[Json]:
+    return [
+        {"stage": stage.name, "task": task, "what": stage.title(label)}
+        | {"step": record.step or None, "cause": record.cause, "traceback": record.traceback}
+        for task, label, record in stage.entries
+        if record and record.status == "failed"
+    ]
+
+
+def _failure_blocks(failures: Sequence[Json], status: Status) -> Iterator[Block]:
+    if not failures:
+        yield Text(f"The job failed. {status.cause}", warning=True)
+    caption = "Running the spec again retries these."
+    yield Table("failures", caption, failures, ("stage", "what", "cause", "task"))
+    tracebacks = {row["cause"]: row["traceback"] for row in failures if row["traceback"]}
+    for cause, traceback in list(tracebacks.items())[:_TRACEBACKS_SHOWN]:
+        yield Code(f"Traceback of: {cause}", traceback)
+
+
+def _provenance(snapshot: Snapshot, stages: Sequence[StageView]) -> Iterator[Block]:
+    pinned = f", reading from {', '.join(snapshot.pins.values())}" if snapshot.pins else ""
+    yield Text(f"Experiment {snapshot.reference}{pinned}. Report by rlfleet {rlfleet.__version__}.")
+    setups = Counter(
+        (
+            ", ".join(filter(None, [origin.get("cpu"), origin.get("gpu")])),
+            ", ".join(f"{name} {version}" for name, version in origin.get("versions", {}).items()),
+        )
+        for stage in stages
+        for _, _, record in stage.entries
+        if record and (origin := record.provenance)
+    )
+    rows = [
+        {"Tasks": tasks, "Hardware": hardware, "Libraries": libraries}
+        for (hardware, libraries), tasks in setups.most_common()
+    ]
+    yield Table("provenance", "What computed the results.", rows)
+    spec = dict(snapshot.document["spec"])
+    files = spec.pop("files", {})
+    document = snapshot.document | {"spec": spec}
+    yield Code("The spec", yaml.safe_dump(document, sort_keys=False, allow_unicode=True))
+    for path, content in files.items():
+        if isinstance(content, str):
+            yield Code(path, content)
+
+
+def _summary(stage: StageView) -> Json:
+    standings = standings_of(stage)
+    failures = [{key: row[key] for key in ("task", "step", "cause")} for row in _failures(stage)]
+    return {"name": stage.name, "kind": stage.kind, "ended": stage.ended, **_counts(stage)} | {
+        "measure": standings.measure if standings else None,
+        "ranking": standings.rows() if standings else [],
+        "failures": failures,
+    }

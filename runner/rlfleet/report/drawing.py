@@ -1,0 +1,34 @@
+"""Turning a figure into files."""
+
+import io
+import warnings
+
+import matplotlib.figure
+import matplotlib.style
+from matplotlib.ticker import FuncFormatter, LogFormatterMathtext, NullFormatter
+
+from rlfleet.report.blocks import Figure
+from rlfleet.report.plots import STYLE
+
+
+def draw(block: Figure) -> tuple[bytes, bytes]:
+    """The figure as SVG and as PDF. Neither holds a date, so equal figures give equal bytes."""
+    svg, pdf = io.BytesIO(), io.BytesIO()
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure = matplotlib.figure.Figure(block.size, layout="constrained")
+        block.draw(figure)
+        _spell_out_logarithms(figure)
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+        figure.set_layout_engine("none")  # the layout is most of the work, and is done
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return svg.getvalue(), pdf.getvalue()
+
+
+def _spell_out_logarithms(figure: matplotlib.figure.Figure) -> None:
+    """Matplotlib labels logarithmic axes in math text, which the style has turned off."""
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        if isinstance(axis.get_major_formatter(), LogFormatterMathtext):
+            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        if isinstance(axis.get_minor_formatter(), LogFormatterMathtext):
+            axis.set_minor_formatter(NullFormatter())

@@ -1,0 +1,102 @@
+"""Learning curves: each run's own, and their band across seeds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rlfleet.report.naming import task_name
+from rlfleet.report.statistics import Band, iqm_band
+from rlfleet.report.view import Curve, StageView
+from rlfleet.state import Array
+
+_POINTS = 100
+
+
+class Series(NamedTuple):
+    steps: Array
+    values: Array
+
+
+@dataclass(frozen=True)
+class History:
+    """A run's curve, joined to those of the runs that it continues."""
+
+    seed: object
+    status: str
+    curve: Curve
+    start: int
+    """The step at which this run took over."""
+
+    def series(self, column: str) -> Series:
+        steps = self.curve["step"]
+        values = self.curve.get(column, steps * np.nan)
+        known = np.isfinite(values)
+        return Series(steps[known], values[known])
+
+
+def histories(stage: StageView) -> dict[str, dict[str, list[History]]]:
+    """By task and setting."""
+    found: dict[str, dict[str, list[History]]] = {}
+    for task, label, record in stage.entries:
+        if record and task in stage.curves:
+            curve, start = stage.curves[task], 0
+            for earlier, step in stage.ancestors(label):
+                curve, start = _joined(earlier, step, curve), start + step
+            runs = found.setdefault(task_name(label), {}).setdefault(stage.setting(label), [])
+            runs.append(History(label.get("seed"), record.status, curve, start))
+    return found
+
+
+def _joined(earlier: Curve, step: int, later: Curve) -> Curve:
+    kept = earlier["step"] <= step
+    before = {name: values[kept] for name, values in earlier.items()}
+    after = later | {"step": later["step"] + step}
+    if "elapsed" in before and "elapsed" in after:
+        after["elapsed"] = after["elapsed"] + np.nanmax(before["elapsed"], initial=0)
+    return {
+        name: np.concatenate([part.get(name, part["step"] * np.nan) for part in (before, after)])
+        for name in before | after
+    }
+
+
+class Summary(NamedTuple):
+    steps: Array
+    band: Band
+    seeds: Array
+    """How many reach each step."""
+
+
+def summarise(runs: Sequence[History], column: str) -> Summary | None:
+    """Across the runs that did not fail. One that stopped early keeps its last value."""
+    known = [(run, run.series(column)) for run in runs if run.status != "failed"]
+    known = [(run, series) for run, series in known if len(series.steps)]
+    if not known:
+        return None
+    grid = np.unique(np.concatenate([series.steps for _, series in known]))
+    if len(grid) > _POINTS:
+        grid = np.linspace(grid[0], grid[-1], _POINTS).round()
+    by_seed: dict[object, list[Array]] = {}
+    for run, series in known:
+        by_seed.setdefault(run.seed, []).append(_on_grid(series, grid, run.status != "running"))
+    curves = np.array([np.mean(each, axis=0) for each in by_seed.values()])
+    return Summary(grid, iqm_band(curves), np.isfinite(curves).sum(axis=0))
+
+
+def _on_grid(series: Series, grid: Array, has_ended: bool) -> Array:
+    """The mean of the values nearest to each step of the grid, or else a straight line."""
+    values = np.interp(grid, *series, left=np.nan, right=None if has_ended else np.nan)
+    nearest = np.searchsorted((grid[1:] + grid[:-1]) / 2, series.steps)
+    counts = np.bincount(nearest, minlength=len(grid))
+    sums = np.bincount(nearest, series.values, len(grid))
+    return np.where(counts > 0, sums / np.maximum(counts, 1), values)
+
+
+def time_to(target: float, run: History, column: str) -> tuple[float, float]:
+    """The steps and the seconds until `column` first reached `target`: infinite if it never did."""
+    reached = np.flatnonzero(run.curve.get(column, np.empty(0)) >= target)
+    if not len(reached):
+        return np.inf, np.inf
+    seconds = run.curve["elapsed"][reached[0]] if "elapsed" in run.curve else np.nan
+    return float(run.curve["step"][reached[0]]), float(seconds)

@@ -1,0 +1,98 @@
+"""The section of an `evaluate` stage."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rlfleet.report import comparison, plots
+from rlfleet.report.blocks import Block, Figure, Table, Text
+from rlfleet.report.learning import History, summarise
+from rlfleet.report.naming import task_name
+from rlfleet.report.standings import Standings, standings_of
+from rlfleet.report.tabular import columns_of, plural
+from rlfleet.report.view import StageView
+from rlfleet.settings import Json
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+
+_TASKS_DRAWN = 12
+
+
+def section(stage: StageView) -> Iterator[Block]:
+    standings = standings_of(stage)
+    if not standings:
+        return
+    steps = sorted({row["step"] for row in stage.rows})
+    where = f"step {steps[0]:,}" if len(steps) == 1 else f"steps {steps[0]:,} to {steps[-1]:,}"
+    episodes = plural(stage.rows[0]["episodes"], "episode")
+    yield Text(f"Each agent played {episodes}, with checkpoints from {where}.")
+    if not stage.leads:
+        yield from comparison.ranking(standings)
+    if len({(row["run"], row["agent"]) for row in stage.rows}) < len(stage.rows):
+        yield _by_checkpoint(stage, standings)
+    yield from comparison.comparisons(standings)
+    yield _means(stage, standings)
+
+
+def _means(stage: StageView, standings: Standings) -> Table:
+    rows: dict[tuple[str, str], Json] = {
+        (task, place.setting): {"Task": task, "Setting": place.setting}
+        for task, places in standings.by_task.items()
+        for place in places
+    }
+    for column in (name for name in columns_of(stage.rows) if name.endswith("_mean")):
+        measured = Standings(stage, lambda row, name=column: row.get(name), column)  # type: ignore[misc]
+        for task, places in measured.by_task.items():
+            for place in places:
+                rows.get((task, place.setting), {})[column] = place.scores[0].mean()
+    return Table("means", "Plain means across seeds.", list(rows.values()))
+
+
+def _by_checkpoint(stage: StageView, standings: Standings) -> Figure:
+    agents: dict[tuple[str, str], list[Json]] = {}
+    for row in sorted(stage.rows, key=lambda row: row["step"]):
+        agents.setdefault((row["run"], row["agent"]), []).append(row)
+    runs: dict[tuple[str, str], list[History]] = {}
+    for rows in agents.values():
+        curve = {
+            key: np.array([row[key] for row in rows], float) for key in ("step", "return_mean")
+        }
+        history = History(rows[0]["seed"], "done", curve, 0)
+        runs.setdefault((task_name(rows[0]), stage.setting(rows[0])), []).append(history)
+    tasks, settings = standings.tasks[:_TASKS_DRAWN], standings.settings[: len(plots.COLOURS)]
+    summaries = {
+        (task, setting): summary
+        for task in tasks
+        for setting in settings
+        if (summary := summarise(runs.get((task, setting), ()), "return_mean"))
+    }
+
+    def draw(figure: "matplotlib.figure.Figure") -> None:
+        panels = dict(zip(tasks, plots.panels(figure, len(tasks)), strict=True))
+        for (task, setting), (steps, (value, low, high), _) in summaries.items():
+            tint = plots.colour(settings.index(setting))
+            panels[task].plot(steps, value, ".-", color=tint, label=setting)
+            panels[task].fill_between(steps, low, high, color=tint, alpha=0.18, linewidth=0)
+        for task, axes in panels.items():
+            axes.set_title(task, loc="left", wrap=True)
+            axes.set_ylabel("Return")
+            axes.grid()
+            plots.count_axis(axes, "Checkpoint step")
+        plots.shared_legend(figure, list(panels.values()))
+
+    data = [
+        {
+            "task": task,
+            "setting": setting,
+            "step": int(step),
+            "iqm": value,
+            "low": low,
+            "high": high,
+        }
+        for (task, setting), (steps, band, _) in summaries.items()
+        for step, value, low, high in zip(steps, *band, strict=True)
+    ]
+    caption = "The IQM of the return at each checkpoint, with pointwise 95% bands."
+    return Figure("checkpoints", caption, draw, data, plots.panels_size(len(tasks)))
