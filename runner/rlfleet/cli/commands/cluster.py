@@ -1,0 +1,139 @@
+"""`render`, `bundle`, `submit`, `logs` and `cancel`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rlfleet.cli.app import CLUSTER, Name, Overrides, SpecPath, app
+from rlfleet.cli.cluster_options import Context, Namespace, OptionalProfile, ProfilePath
+from rlfleet.settings import Json
+
+if TYPE_CHECKING:
+    from rlfleet.kube.api import Cluster
+    from rlfleet.kube.cargo import Cargo
+
+_CLIENT_SIDE_APPLY_BYTES = 200 << 10  # kubectl keeps a copy in an annotation of at most 256 KiB
+
+UploadTo = Annotated[
+    str | None,
+    typer.Option("--store", help="The cluster's store, to upload files too large to inline."),
+]
+
+
+@app.command(rich_help_panel=CLUSTER)
+def render(
+    spec: SpecPath, cluster: ProfilePath, overrides: Overrides = None, store: UploadTo = None
+) -> None:
+    """Print the manifests of a job, for `kubectl apply -f -`. It needs no cluster."""
+    from rlfleet.kube import render as renderer
+    from rlfleet.kube.profile import load_profile
+    from rlfleet.kube.specs import for_cluster
+
+    profile = load_profile(cluster)
+    with for_cluster(spec, overrides or ()) as experiment:
+        rendered = renderer.render(experiment, profile)
+    profile.store.configured()
+    _print(rendered.manifests, rendered.cargo, store)
+
+
+@app.command(rich_help_panel=CLUSTER)
+def bundle(spec: SpecPath, overrides: Overrides = None, store: UploadTo = None) -> None:
+    """Print the Experiment with its files inlined, for a cluster that runs the controller."""
+    from rlfleet.kube import bundle as bundler
+    from rlfleet.kube.specs import for_cluster
+
+    with for_cluster(spec, overrides or ()) as experiment:
+        cargo = bundler.bundle(experiment)
+    _print([cargo.document], cargo, store)
+
+
+def _print(manifests: list[Json], cargo: "Cargo", store: str | None) -> None:
+    from rlfleet.kube.dump import dump
+
+    if store:
+        cargo.upload(store)
+    elif cargo.inputs:
+        print(
+            f"Files too large to inline: {len(cargo.inputs)}. The job reads them from its store, "
+            "so pass that as --store once, to upload them.",
+            file=sys.stderr,
+        )
+    if len(cargo.as_json()) > _CLIENT_SIDE_APPLY_BYTES:
+        print("At this size, use `kubectl apply --server-side`.", file=sys.stderr)
+    sys.stdout.write(dump(manifests))
+
+
+@app.command(rich_help_panel=CLUSTER)
+def submit(
+    spec: SpecPath,
+    cluster: ProfilePath,
+    overrides: Overrides = None,
+    context: Context = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Then follow the job's log.")] = False,
+) -> None:
+    """Send what `render` prints. It resumes a failed job, and replaces that of an earlier spec."""
+    from rlfleet.kube import operations
+    from rlfleet.kube import render as renderer
+    from rlfleet.kube.api import Cluster
+    from rlfleet.kube.profile import load_profile
+    from rlfleet.kube.specs import for_cluster
+
+    profile = load_profile(cluster)
+    with for_cluster(spec, overrides or ()) as experiment:
+        rendered = renderer.render(experiment, profile)
+    connection = Cluster.connect(profile.namespace or experiment.metadata.namespace, context)
+    if profile.store.is_bucket:
+        rendered.cargo.upload(profile.store.configured())
+    elif rendered.cargo.inputs:
+        print(
+            "Some files are too large to inline. Unless the cluster's folder has them already, "
+            "put them there with `rlfleet render --store`, from where it is mounted.",
+            file=sys.stderr,
+        )
+    operations.submit(connection, experiment.name, rendered)
+    print(rendered.name, flush=True)
+    if follow:
+        _print_log(connection, experiment.name, follow=True)
+
+
+@app.command(rich_help_panel=CLUSTER)
+def logs(
+    name: Name,
+    cluster: OptionalProfile = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    follow: Annotated[bool, typer.Option(help="Go on until the job has ended.")] = True,
+) -> None:
+    """Follow a job's log. The exit status is 1 if the job has failed."""
+    _print_log(_connect(cluster, namespace, context), name, follow=follow)
+
+
+def _print_log(cluster: "Cluster", name: str, *, follow: bool) -> None:
+    from rlfleet.kube.operations import log_lines
+
+    for line in log_lines(cluster, name, follow=follow):
+        print(line, end="", flush=True)
+
+
+@app.command(rich_help_panel=CLUSTER)
+def cancel(
+    name: Name,
+    cluster: OptionalProfile = None,
+    namespace: Namespace = None,
+    context: Context = None,
+) -> None:
+    """Stop a job, and remove it from the cluster. Its saved work stays in the store."""
+    from rlfleet.kube import operations
+
+    operations.cancel(_connect(cluster, namespace, context), name)
+
+
+def _connect(profile: Path | None, namespace: str | None, context: str | None) -> "Cluster":
+    from rlfleet.kube.api import Cluster
+    from rlfleet.kube.profile import load_profile
+
+    if profile and not namespace:
+        namespace = load_profile(profile).namespace
+    return Cluster.connect(namespace, context)

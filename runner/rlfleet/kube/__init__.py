@@ -1,0 +1,1 @@
+"""Running experiments on Kubernetes, as KubeRay jobs."""

@@ -1,0 +1,212 @@
+"""The cluster profile: all that differs between clusters, and so stays out of an experiment."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from rlfleet.documents import read_documents
+from rlfleet.errors import InputError, Mistake, suggest, within
+from rlfleet.kube.overlay import check_overlay
+from rlfleet.kube.values import (
+    Cpu,
+    KubeSettings,
+    LabelKey,
+    LabelValue,
+    Memory,
+    NamespaceName,
+    ObjectName,
+    Toleration,
+    in_bytes,
+    matching,
+)
+from rlfleet.settings import Count, Json, Natural
+from rlfleet.spec.model import Resources
+
+RAY_VERSION = "2.61.0"
+"""The Ray that the Dockerfile installs."""
+_FIRST_RAY_WITH_HTTP_PROBES = (2, 53)
+_INT32 = Field(lt=2**31)
+
+
+class StoreProfile(KubeSettings):
+    url: Annotated[str, matching(r"s3://[^/\s@]+(/.*)?|/.+", "s3://BUCKET/PREFIX, or a full path")]
+    """s3://BUCKET/PREFIX, or a folder on a volume that `podTemplate` mounts in every pod."""
+    endpoint: (
+        Annotated[str, matching(r"https?://[^\s@]+", "an http(s) URL without credentials")] | None
+    ) = None
+    """The address of an S3-compatible store. Omit it for AWS."""
+    region: str | None = None
+    """The bucket's region."""
+    credentials_secret: ObjectName | None = None
+    """A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Omit it for workload identity."""
+
+    @property
+    def is_bucket(self) -> bool:
+        return self.url.startswith("s3://")
+
+    def environment(self) -> dict[str, str]:
+        variables = {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_REGION": self.region,
+            "AWS_DEFAULT_REGION": self.region,
+        }
+        return {name: value for name, value in variables.items() if value}
+
+    def configured(self) -> str:
+        """The URL, once this process can open it. Variables win, to allow a port-forward."""
+        for name, value in self.environment().items():
+            os.environ.setdefault(name, value)
+        return self.url
+
+
+class PoolLimits(KubeSettings):
+    workers: Count | None = None
+    """The most worker pods of one job."""
+    cpus: Count | None = None
+    """The most CPUs of one pod."""
+    gpus: Natural | None = None
+    """The most GPUs of one pod."""
+    memory: Memory | None = None
+    """The most memory of one pod."""
+
+
+class Pool(KubeSettings):
+    node_selector: dict[LabelKey, LabelValue] = Field(default_factory=dict)
+    """The labels of the pool's nodes."""
+    tolerations: tuple[Toleration, ...] = ()
+    """Tolerations of the pool's taints."""
+    gpu_resource: LabelKey | None = None
+    """The resource that counts its GPUs, such as nvidia.com/gpu."""
+    limits: PoolLimits = PoolLimits()
+    """What its nodes can hold. An experiment that asks for more is refused, not left waiting."""
+    pod_template: Json = Field(default_factory=dict)
+    """Laid over the pods of this pool. The container is called `ray`."""
+
+
+class Head(KubeSettings):
+    cpu: Cpu = "1"
+    """The CPU request of the head, which runs the driver and writes the report."""
+    memory: Memory = "4Gi"
+    """The memory of the head."""
+
+
+class NetworkPolicy(KubeSettings):
+    enabled: bool = True
+    """Lets only a job's own pods, and the operator, connect to it."""
+    operator_labels: dict[LabelKey, LabelValue] = Field(
+        default_factory=lambda: {"app.kubernetes.io/component": "kuberay-operator"}
+    )
+    """The labels of the KubeRay operator's pod."""
+    operator_namespace: NamespaceName | None = None
+    """The operator's namespace. By default, any."""
+
+
+class Profile(KubeSettings):
+    image: Annotated[str, matching(r"[\w][\w.:/@-]*", "an image such as example.com/rlfleet:0.1.0")]
+    """The runner image. Pin it: a retry pulls it again."""
+    store: StoreProfile
+    """Where results go."""
+    namespace: NamespaceName | None = None
+    """Where jobs run. By default the experiment's namespace, or else kubectl's."""
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
+    """When the image is pulled."""
+    image_pull_secrets: tuple[ObjectName, ...] = ()
+    """The names of Secrets for a private registry."""
+    service_account: ObjectName | None = None
+    """The service account of every pod, which workload identity is bound to."""
+    pools: dict[str, Pool] = Field(default_factory=dict)
+    """Node pools, by the names that experiments use."""
+    head_pool: str | None = None
+    """The pool of the head and the submitter: never GPU or spot nodes."""
+    default_pool: str | None = None
+    """The pool of an experiment that names none, where several would fit."""
+    head: Head = Head()
+    """The size of the head."""
+    pod_template: Json = Field(default_factory=dict)
+    """Laid over every pod, before the pool's own."""
+    queue: ObjectName | None = None
+    """The Kueue LocalQueue that admits jobs."""
+    autoscaling: bool = False
+    """Starts workers as they are needed, up to the experiment's number, and ends idle ones."""
+    backoff_limit: Annotated[Natural, _INT32] = 3
+    """How often a failed job is started again. Each attempt resumes from the store."""
+    pre_running_deadline_seconds: Annotated[Count, _INT32] = 1800
+    """How long an attempt waits for its pods."""
+    active_deadline_seconds: Annotated[Count, _INT32] = 7 * 24 * 3600
+    """How long an attempt may take. A job that passes this is not started again."""
+    ttl_seconds_after_finished: Annotated[Natural, _INT32] = 0
+    """How long the head and workers stay after the end. The RayJob and its log always stay."""
+    ray_version: Annotated[str, matching(r"\d+\.\d+\.\d+", "a version such as 2.61.0")] = (
+        RAY_VERSION
+    )
+    """The version of Ray in the image."""
+    network_policy: NetworkPolicy = NetworkPolicy()
+    """Who may connect to a job."""
+
+    def check(self) -> None:
+        for key, name in (("headPool", self.head_pool), ("defaultPool", self.default_pool)):
+            if name is not None:
+                with within(key):
+                    self._pool(name)
+        if self.pool_of_head().gpu_resource:
+            raise Mistake("should be a pool without GPUs", ("headPool",), self.head_pool)
+        if self.queue and self.autoscaling:
+            raise Mistake("cannot go with a queue: Kueue admits fixed sizes only", ("autoscaling",))
+        if tuple(map(int, self.ray_version.split("."))) < _FIRST_RAY_WITH_HTTP_PROBES:
+            problem = "should be 2.53.0 or later, for token authentication and HTTP probes"
+            raise Mistake(problem, ("rayVersion",), self.ray_version)
+        with within("podTemplate"):
+            check_overlay(self.pod_template)
+        for name, pool in self.pools.items():
+            with within("pools", name, "podTemplate"):
+                check_overlay(pool.pod_template)
+
+    def pool_of_head(self) -> Pool:
+        return Pool() if self.head_pool is None else self.pools[self.head_pool]
+
+    def pool_of_workers(self, resources: Resources) -> Pool:
+        """Raises a `Mistake` in `resources` if no pool can hold such workers."""
+        with within("pool"):
+            name = resources.pool or self._fitting_pool(resources.gpus > 0)
+            pool = Pool() if name is None else self._pool(name)
+        subject = f"the pool '{name}'" if name else "the cluster profile"
+        if resources.gpus and not pool.gpu_resource:
+            raise Mistake(f"{subject} has 0 GPUs: no gpuResource is set", ("gpus",), resources.gpus)
+        for key, limit in pool.limits.written().items():
+            asked, size = getattr(resources, key), in_bytes if key == "memory" else int
+            if limit is not None and size(asked) > size(limit):
+                raise Mistake(f"is more than the {limit} that {subject} can hold", (key,), asked)
+        return pool
+
+    def _pool(self, name: str) -> Pool:
+        if name not in self.pools:
+            problem = f"the cluster profile has no such pool. {suggest(name, self.pools)}"
+            raise Mistake(problem, value=name)
+        return self.pools[name]
+
+    def _fitting_pool(self, with_gpus: bool) -> str | None:
+        fitting = sorted(
+            name
+            for name, pool in self.pools.items()
+            if bool(pool.gpu_resource) == with_gpus and name != self.head_pool
+        )
+        if self.default_pool and bool(self.pools[self.default_pool].gpu_resource) == with_gpus:
+            return self.default_pool
+        if len(fitting) > 1:
+            raise Mistake(
+                f"is required, since several pools fit: {', '.join(fitting)}. "
+                "Or set defaultPool in the cluster profile."
+            )
+        return fitting[0] if fitting else self.head_pool
+
+
+def load_profile(path: Path) -> Profile:
+    documents = read_documents(path)
+    if len(documents) != 1:
+        raise InputError(f"{path} should hold one cluster profile, but holds {len(documents)}.")
+    with documents[0].locating():
+        profile = Profile.parse(documents[0].data)
+        profile.check()
+    return profile

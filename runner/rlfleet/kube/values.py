@@ -1,0 +1,77 @@
+"""Kubernetes' own kinds of value, checked as the API server would check them."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, model_validator
+from pydantic.alias_generators import to_camel
+
+from rlfleet.settings import Integer, Settings
+
+_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_SUBDOMAIN = rf"(?=[^/]{{1,253}}(/|$)){_LABEL}(\.{_LABEL})*"
+_WORD = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
+_UNITS = {"k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
+_UNITS |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
+
+
+def matching(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"should be {expected}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _label_value(text: object) -> object:
+    return str(text).lower() if isinstance(text, bool) else text
+
+
+NamespaceName = Annotated[str, matching(_LABEL, "at most 63 lower-case letters, digits and '-'")]
+ObjectName = Annotated[str, matching(_SUBDOMAIN, "lower-case letters, digits, '-' and '.'")]
+LabelKey = Annotated[str, matching(rf"({_SUBDOMAIN}/)?{_WORD}", "a key such as example.com/pool")]
+LabelValue = Annotated[
+    str,
+    BeforeValidator(_label_value),
+    matching(f"({_WORD})?", "at most 63 letters, digits, '-', '_' and '.'"),
+]
+Memory = Annotated[
+    str, matching(rf"[0-9]+(\.[0-9]+)?({'|'.join(_UNITS)})", "an amount such as 512Mi or 32Gi")
+]
+Cpu = Annotated[str, matching(r"[0-9]+(m|\.[0-9]+)?", "a number of CPUs such as 2 or 500m")]
+
+
+def in_bytes(memory: str) -> int:
+    number = memory.rstrip("kKMGTi")
+    return int(Decimal(number) * _UNITS[memory.removeprefix(number)])
+
+
+class KubeSettings(Settings):
+    """Settings whose keys are camelCase, since they pass through to Kubernetes."""
+
+    model_config = ConfigDict(alias_generator=to_camel)
+
+
+class Toleration(KubeSettings):
+    key: LabelKey | None = None
+    """The taint's key."""
+    operator: Literal["Exists", "Equal"] = "Equal"
+    """Prefer `Exists`: the values of taints differ between providers."""
+    value: LabelValue | None = None
+    """The taint's value, for `Equal`."""
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    """The taint's effect. By default, any."""
+    toleration_seconds: Integer | None = None
+    """How long a pod stays under a `NoExecute` taint."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.operator == "Exists" and self.value:
+            raise ValueError("should have no value, since its operator is Exists")
+        if self.operator == "Equal" and not self.key:
+            raise ValueError("should have a key, or the operator Exists")
+        if self.toleration_seconds is not None and self.effect != "NoExecute":
+            raise ValueError("should have the effect NoExecute, since it has tolerationSeconds")
+        return self
