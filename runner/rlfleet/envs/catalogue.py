@@ -1,20 +1,36 @@
 """Finding and building the Gymnasium environment that a spec names."""
 
-import os
-import sys
+import inspect
+import re
 from typing import Any
 
 import gymnasium
 
+from rlfleet.envs import families
 from rlfleet.envs.built_in import OWN, TEAMS
-from rlfleet.envs.spec import Call, EnvSpec
+from rlfleet.envs.families import is_atari
+from rlfleet.envs.learning_signals import ATARI_WRAPPER
+from rlfleet.envs.spec import EnvSpec
 from rlfleet.errors import Mistake, suggest, within
-from rlfleet.registry import require, resolve
+from rlfleet.registry import Registry, require, resolve
 
-_EXTRAS = {
-    "gymnasium.envs.box2d": ("Box2D", "box2d"),
-    "gymnasium.envs.mujoco": ("mujoco", "mujoco"),
-}
+__all__ = ["check_names", "depends_on_history", "is_atari", "make_env", "names_user_code"]
+
+ENVIRONMENTS = Registry("environment", "rlfleet.environments", {})
+WRAPPERS = Registry(
+    "wrapper",
+    "rlfleet.wrappers",
+    {name: f"gymnasium.wrappers:{name}" for name in gymnasium.wrappers.__all__ if name != "vector"}
+    | {
+        ATARI_WRAPPER: "rlfleet.envs.atari:Atari",
+        "rlfleet/FrameSkip": "rlfleet.envs.wrappers:frame_skip",
+        "rlfleet/FrameStack": "rlfleet.envs.wrappers:FrameStack",
+        "rlfleet/History": "rlfleet.envs.wrappers:History",
+        "rlfleet/TimeFeature": "rlfleet.envs.wrappers:TimeFeature",
+    },
+)
+_NEED_OPENCV = ATARI_WRAPPER, "AtariPreprocessing", "ResizeObservation"
+_SKIP_FRAMES = ATARI_WRAPPER, "AtariPreprocessing"
 
 for _id, _simulator in OWN.items():
     gymnasium.register(_id, "rlfleet.envs.single:Single", kwargs={"simulator": _simulator})
@@ -22,51 +38,100 @@ for _id, _simulator in OWN.items():
 
 def names_user_code(env: EnvSpec) -> bool:
     """Whether the spec's `code` and `pip` can decide what this environment does."""
-    return any(":" in call.id for call in (env, *env.wrappers))
+    own_wrappers = any(wrapper.id not in WRAPPERS.built_in for wrapper in env.wrappers)
+    return own_wrappers or ":" in env.id or _is_plug_in(env.id)
 
 
-def check_names(env: EnvSpec) -> None:
-    """Finds wrong ids without importing a simulator or any user code."""
-    known = [*gymnasium.registry, *TEAMS]
-    if ":" not in env.id and env.id not in known:
-        raise Mistake(f"unknown environment. {suggest(env.id, known)}", value=env.id)
-    for index, wrapper in enumerate(env.wrappers):
-        if ":" not in wrapper.id:
-            with within("wrappers", index):
-                _wrapper(wrapper)
+def check_names(env: EnvSpec, *, open_ended: bool = False) -> None:
+    """Finds wrong ids without importing a simulator or any user code.
+
+    If `open_ended`, packages that are not installed here may supply further names.
+    """
+    if ":" not in env.id and not families.is_optional(env.id):
+        _check_not_retired(env.id)
+        if not open_ended:
+            _check_known(env.id)
+    for index, wrapper in enumerate(() if open_ended else env.wrappers):
+        with within("wrappers", index):
+            WRAPPERS.reference(wrapper.id)
 
 
 def depends_on_history(env: EnvSpec) -> bool:
-    """BipedalWalker keeps one physics world across resets, so only a new copy replays exactly."""
-    return "BipedalWalker" in env.id
+    """These keep one physics world across resets, so only a new copy replays exactly."""
+    return "BipedalWalker" in env.id or "CarRacing" in env.id
 
 
 def make_env(env: EnvSpec, *, render: bool = False) -> Any:
-    kwargs = env.kwargs | ({"render_mode": "rgb_array"} if render else {})
-    if render and sys.platform == "linux":
-        os.environ.setdefault("MUJOCO_GL", "egl")  # the default needs a display
-    made = _bare_env(env.id, kwargs)
-    for wrapper in env.wrappers:
-        made = _wrapper(wrapper)(made, **wrapper.kwargs)
+    families.draw_without_display()
+    kwargs = env.kwargs
+    if is_atari(env.id) and any(wrapper.id in _SKIP_FRAMES for wrapper in env.wrappers):
+        kwargs = {"frameskip": 1} | kwargs
+    made = _bare_env(env.id, kwargs, {"render_mode": "rgb_array"} if render else {})
+    if render:
+        families.choose_opengl()
+    for index, wrapper in enumerate(env.wrappers):
+        arguments = wrapper.kwargs
+        if wrapper.id in WRAPPERS.built_in:  # they want tuples for shapes, and YAML has none
+            arguments = {k: tuple(v) if isinstance(v, list) else v for k, v in arguments.items()}
+        with within("wrappers", index):
+            if wrapper.id in _NEED_OPENCV:
+                require("cv2", "atari")
+            made = WRAPPERS.load(wrapper.id)(made, **arguments)
     return made
 
 
-def _bare_env(name: str, kwargs: dict[str, Any]) -> Any:
-    if all(part.isidentifier() for part in name.replace(":", ".").split(".")) and ":" in name:
-        return resolve(name)(**kwargs)
-    if name in gymnasium.registry:
-        entry_point = str(gymnasium.registry[name].entry_point)
-        for package, needed in _EXTRAS.items():
-            if entry_point.startswith(package):
-                require(*needed)
-    # Gymnasium reads module:Name-v0 as "import this, which registers that".
-    return gymnasium.make(name, disable_env_checker=True, **kwargs)
+def _bare_env(name: str, kwargs: dict[str, Any], drawing: dict[str, str]) -> Any:
+    if _is_plug_in(name) or re.fullmatch(r"[\w.]+:[\w.]+", name):
+        make = resolve(ENVIRONMENTS.reference(name))
+        made = make(**kwargs | (drawing if _takes_render_mode(make) else {}))
+        return families.modernised(made, **drawing)
+    families.load_family(name)
+    if name.startswith(families.OLD_GYM):
+        return families.make_old_gym(name.removeprefix(families.OLD_GYM), kwargs | drawing)
+    if ":" not in name:  # Gymnasium reads module:Name-v0 as "import this, which registers that"
+        _check_not_retired(name)
+        _check_known(name)
+    # Given its entry and not its id, Gymnasium does not warn of newer versions at every copy.
+    entry = gymnasium.registry.get(name, name)
+    return gymnasium.make(entry, disable_env_checker=True, **kwargs | drawing)
 
 
-def _wrapper(wrapper: Call) -> Any:
-    if ":" in wrapper.id:
-        return resolve(wrapper.id)
-    known = gymnasium.wrappers.__all__
-    if wrapper.id not in known:
-        raise Mistake(f"unknown wrapper. {suggest(wrapper.id, known)}", value=wrapper.id)
-    return getattr(gymnasium.wrappers, wrapper.id)
+def _takes_render_mode(make: Any) -> bool:
+    parameters = inspect.signature(make).parameters.values()
+    return any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def _is_plug_in(name: str) -> bool:
+    return name not in gymnasium.registry and name in ENVIRONMENTS.names()
+
+
+def _check_known(name: str) -> None:
+    if name not in gymnasium.registry and name not in TEAMS and not _is_plug_in(name):
+        known = [*filter(_works, gymnasium.registry), *TEAMS, *ENVIRONMENTS.names()]
+        raise Mistake(f"unknown environment. {suggest(name, known)}", value=name)
+
+
+def _check_not_retired(name: str) -> None:
+    if not _works(name) and (successor := _successor(name)) and not _is_plug_in(name):
+        raise Mistake(f"has been retired. Its successor is '{successor}'.", value=name)
+
+
+def _works(name: str) -> bool:
+    """Gymnasium still lists the MuJoCo versions that it has dropped, only to refuse them."""
+    entry = gymnasium.registry.get(name)
+    refuses = "_raise_mujoco_py_error" in str(entry and entry.entry_point) or name == "Pusher-v4"
+    return entry is not None and not refuses
+
+
+def _successor(name: str) -> str | None:
+    stem, _, version = name.rpartition("-v")
+    if not version.isdecimal():
+        return None
+    if stem.endswith("Deterministic"):
+        stem = f"ALE/{stem.removesuffix('Deterministic')}"
+    later = [
+        (entry.version, entry.id)
+        for entry in gymnasium.registry.values()
+        if entry.id == f"{stem}-v{entry.version}" and (entry.version or 0) > int(version)
+    ]
+    return max(later)[1] if later else None

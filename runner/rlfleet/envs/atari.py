@@ -1,0 +1,59 @@
+"""The standard Atari preprocessing (Mnih et al., 2015), with Stable-Baselines3's arguments."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.wrappers import AtariPreprocessing, StickyAction
+
+from rlfleet.envs.learning_signals import LEARNING_REWARD, LEARNING_TERMINATED
+from rlfleet.envs.wrappers import Outcome
+
+_STARTING_ACTIONS = 1, 2  # FIRE, and then a move
+
+
+class Atari(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Random no-ops at the start, skipped and pooled frames, and small grey pictures.
+
+    Episodes stay whole games with raw rewards. `clip_reward` and `terminal_on_life_loss` change
+    only what the learner is told.
+    """
+
+    def __init__(
+        self,
+        env: gymnasium.Env[Any, Any],
+        noop_max: int = 30,
+        frame_skip: int = 4,
+        screen_size: int = 84,
+        terminal_on_life_loss: bool = True,
+        clip_reward: bool = True,
+        action_repeat_probability: float = 0,
+    ) -> None:
+        self._game: Any = env.unwrapped
+        if not hasattr(self._game, "ale"):
+            raise ValueError("the wrapper rlfleet/Atari needs an Atari game")
+        if action_repeat_probability:
+            env = StickyAction(env, action_repeat_probability)
+        env = AtariPreprocessing(env, noop_max, frame_skip, screen_size, grayscale_newaxis=True)
+        super().__init__(env)
+        self._ends_with_life, self._clips = terminal_on_life_loss, clip_reward
+        waits_for_fire = self._game.get_action_meanings()[1] == "FIRE"
+        self._starting_actions = _STARTING_ACTIONS if waits_for_fire else ()
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        for action in self._starting_actions:
+            observation, *_, info = self.env.step(action)
+        return observation, info
+
+    def step(self, action: Any) -> Outcome:
+        lives = self._game.ale.lives()
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        score, learnt = float(reward), float(np.sign(float(reward)) if self._clips else reward)
+        ends = self._ends_with_life and 0 < self._game.ale.lives() < lives
+        for restart in self._starting_actions if ends else ():
+            if not (terminated or truncated):
+                observation, reward, terminated, truncated, info = self.env.step(restart)
+                score += float(reward)
+        signals = {LEARNING_REWARD: learnt, LEARNING_TERMINATED: ends}
+        return observation, score, terminated, truncated, info | signals

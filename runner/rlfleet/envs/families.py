@@ -1,0 +1,112 @@
+"""Families of environments that live in optional packages, and how to start each quietly."""
+
+import contextlib
+import ctypes.util
+import functools
+import importlib.util
+import inspect
+import io
+import logging
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from rlfleet.registry import require
+
+log = logging.getLogger(__name__)
+
+OLD_GYM = "gym/"
+_SHIMMY_IDS = "GymV21Environment-v0", "GymV26Environment-v0"
+
+
+def is_atari(name: str) -> bool:
+    if re.fullmatch(r"ALE/.+|\w+(NoFrameskip|Deterministic)-v\d", name):
+        return True
+    short = re.fullmatch(r"(\w+)-v[04]", name)
+    return bool(short) and name.partition("-")[0].lower() in _installed_games()
+
+
+def is_optional(name: str) -> bool:
+    """Whether only a package that may be missing here can say if the id exists."""
+    return is_atari(name) or name.startswith(("MiniGrid-", "BabyAI-", OLD_GYM, *_SHIMMY_IDS))
+
+
+def load_family(name: str) -> None:
+    """Imports the package that provides the id `name`, or says how to install it."""
+    entry_point = str(getattr(gymnasium.registry.get(name), "entry_point", ""))
+    if entry_point.startswith("gymnasium.envs.box2d"):
+        require("Box2D", "box2d")
+    elif entry_point.startswith("gymnasium.envs.mujoco"):
+        require("mujoco", "mujoco")
+        import mujoco
+
+        # By default MuJoCo prints its warnings, and leaves a log file in the working folder.
+        mujoco.set_mju_user_warning(_log_mujoco_warning)
+    elif is_atari(name):
+        require("ale_py", "atari")
+        import ale_py
+
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    elif name.startswith(("MiniGrid-", "BabyAI-")):
+        require("minigrid", "minigrid")
+        importlib.import_module("minigrid")
+    elif name.startswith((OLD_GYM, *_SHIMMY_IDS)):
+        _shimmy()
+
+
+def make_old_gym(name: str, kwargs: dict[str, Any]) -> Any:
+    """An environment of the registry of `gym`, whose own checker fails under NumPy 2."""
+    gym = importlib.import_module("gym")
+    return modernised(gym.make(name, disable_env_checker=True, **kwargs))
+
+
+def modernised(env: Any, render_mode: str | None = None) -> Any:
+    """`env` with Gymnasium's interface, through Shimmy if it has that of `gym` 0.26 or 0.21."""
+    gym = sys.modules.get("gym")
+    if gym is None or gym is gymnasium or not isinstance(env, gym.Env):
+        return env
+    if "seed" in inspect.signature(env.unwrapped.reset).parameters:
+        return _shimmy().GymV26CompatibilityV0(env=env)
+    return _shimmy().GymV21CompatibilityV0(env=env, render_mode=render_mode)
+
+
+def draw_without_display() -> None:
+    """Keeps pygame from searching for a screen and speakers. The user's own settings stand."""
+    if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
+        os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")  # with `dummy`, some draw nothing
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+
+
+def choose_opengl() -> None:
+    """MuJoCo's default needs a display. EGL and OSMesa do not, and work without a GPU."""
+    if sys.platform == "linux" and "mujoco" in sys.modules and "MUJOCO_GL" not in os.environ:
+        for library in ("EGL", "OSMesa"):
+            if ctypes.util.find_library(library):
+                os.environ["MUJOCO_GL"] = library.lower()
+                return
+
+
+def _shimmy() -> Any:
+    require("gym", "gym")
+    require("shimmy", "gym")
+    with contextlib.redirect_stderr(io.StringIO()):  # gym prints a notice of its own retirement
+        importlib.import_module("gym")
+        return importlib.import_module("shimmy")
+
+
+@functools.cache
+def _log_mujoco_warning(message: str) -> None:
+    log.log(logging.DEBUG if "deprecated" in message else logging.WARNING, "MuJoCo: %s", message)
+
+
+@functools.cache
+def _installed_games() -> set[str]:
+    package = importlib.util.find_spec("ale_py")
+    roms = (
+        Path(package.origin).with_name("roms").glob("*.bin") if package and package.origin else ()
+    )
+    return {rom.stem.replace("_", "") for rom in roms}
