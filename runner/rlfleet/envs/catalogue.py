@@ -88,6 +88,8 @@ def _bare_env(name: str, kwargs: dict[str, Any], drawing: dict[str, str]) -> Any
     families.load_family(name)
     if name.startswith(families.OLD_GYM):
         return families.make_old_gym(name.removeprefix(families.OLD_GYM), kwargs | drawing)
+    if name == "GymV26Environment-v0" and "env_id" in kwargs:  # Shimmy's own spelling
+        return families.make_old_gym(kwargs["env_id"], kwargs.get("make_kwargs", {}) | drawing)
     if ":" not in name:  # Gymnasium reads module:Name-v0 as "import this, which registers that"
         _check_not_retired(name)
         _check_known(name)

@@ -61,9 +61,11 @@ class Space(Settings):
                 return cls(kind="dict", parts=tuple((k, cls.of(v)) for k, v in space.items()))
             case spaces.Tuple():
                 return cls(kind="tuple", parts=tuple(("", cls.of(part)) for part in space))
+        kind = type(space).__name__
+        example = ", such as minigrid.wrappers:FlatObsWrapper" if kind == "MissionSpace" else ""
         raise Mistake(
-            f"has a {type(space).__name__} space, which a network cannot read. "
-            "Add a wrapper that turns it into numbers or leaves it out."
+            f"has a {kind} space, which a network cannot read. "
+            f"Add a wrapper that turns it into numbers or leaves it out{example}."
         )
 
     @property
