@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rlfleet.algorithms.action_noise import NormalNoise, OrnsteinUhlenbeckNoise
 from rlfleet.algorithms.base import Cohort
+from rlfleet.algorithms.encoder import Encoder
 from rlfleet.algorithms.off_policy import OffPolicy, Sample, Trainable
 from rlfleet.algorithms.settings.actor_critic import ActorCriticSettings
 from rlfleet.envs.training import Transition
@@ -29,14 +30,16 @@ class ActorCritic(OffPolicy[S]):
         super().__init__(cohort)
         network, spaces = self.settings.policy_kwargs, self.envs.spaces
         self.action_size = spaces.action.size
-        sizes = (spaces.observation.size + self.action_size, *network.net_arch.qf, 1)
+        self._encoder = Encoder(self.policy.blueprint, "q_cnn")
+        sizes = (self._encoder.size + self.action_size, *network.net_arch.qf, 1)
         self._networks = [
             Mlp(f"q{index}", sizes, network.activation_fn) for index in range(network.n_critics)
         ]
         generators = cohort.streams("weights").generators
         actors = [self.policy.initial(random, log_std=log_std) for random in generators]
+        parts: list[Encoder | Mlp] = [self._encoder, *self._networks]
         critics = [
-            {name: w for each in self._networks for name, w in each.initial(random).items()}
+            {name: w for part in parts for name, w in part.initial(random).items()}
             for random in generators
         ]
         self.actor = Trainable(actors, cohort.device, target=target_actor)
@@ -76,17 +79,21 @@ class ActorCritic(OffPolicy[S]):
         self, weights: Weights, inputs: Tensor, actions: Tensor, critics: int | None = None
     ) -> list[Tensor]:
         """[members, rows] from each critic, or from the first few."""
-        both = torch.cat([inputs, actions], dim=2)
+        both = torch.cat([self._encoder(weights, inputs), actions], dim=2)
         return [network(weights, both).squeeze(2) for network in self._networks[:critics]]
 
-    def fit_critics(self, batch: Sample, next_values: Tensor, scale: float = 1) -> Tensor:
+    def fit_critics(
+        self, batch: Sample, next_values: Tensor, *, move_target: bool, scale: float = 1
+    ) -> Tensor:
         """One step on the critics' summed squared errors, times `scale`. Returns that loss."""
         targets = batch.rewards + batch.discounts * next_values
         values = self.values(self.critics.weights, batch.inputs, batch.actions)
         errors = [each - targets for each in values]
         loss = scale * batch.mean(functools.reduce(torch.add, [each * each for each in errors]))
         rate = "learning_rate" if self.settings.qf_learning_rate is None else "qf_learning_rate"
-        self.critics.descend(loss, self.scalar(rate))
+        self.critics.descend(
+            loss, self.scalar(rate), tau=self.scalar("tau") if move_target else None
+        )
         return loss
 
     def parts(self) -> Parts:

@@ -12,7 +12,6 @@ from rlfleet.algorithms.heads.greedy import ActionValues, epsilon_greedy
 from rlfleet.algorithms.off_policy import OffPolicy, Sample, Trainable
 from rlfleet.algorithms.settings.dqn import DQNSettings
 from rlfleet.envs.training import Transition
-from rlfleet.nets.optim import clip_gradient
 from rlfleet.nets.parameters import Weights
 from rlfleet.state import Array, State
 
@@ -76,26 +75,24 @@ class DQN(OffPolicy[S]):
             following = self.values(self.perturbed(self.q.target), batch.next_inputs)
             judge = self.values(weights, batch.next_inputs) if self.settings.double_q else following
             best = judge.mode()
-        losses, errors = self.losses(batch, self.values(weights, batch.inputs), following, best)
-        loss = batch.mean(losses)
-        self.q.weights.backward(loss)
-        clip_gradient(self.q.weights, self.scalar("max_grad_norm"))
-        self.q.optimiser.step(self.scalar("learning_rate"))
-        self.sampler.revise(batch.places, errors.cpu().numpy())
+        loss = batch.mean(self.losses(batch, self.values(weights, batch.inputs), following, best))
+        self.q.descend(loss, self.scalar("learning_rate"), max_norm=self.scalar("max_grad_norm"))
         return {"loss": loss}
 
     def losses(
         self, batch: Sample, present: ActionValues, following: ActionValues, best: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Each step's loss and the size of its error, [members, rows].
+    ) -> Tensor:
+        """Each step's loss, [members, rows].
 
         `following` is the target network's view of the outcomes, and `best` the actions there.
         """
         targets = batch.rewards[..., None] + batch.discounts[..., None] * following.of(best)
         errors = present.of(batch.actions.long()) - targets  # [members, rows, entries]
+        self.note_errors(batch, errors)
         if self.settings.loss == "mse":
-            losses = errors * errors
-        else:
-            slopes = errors.detach().clamp(-1, 1)
-            losses = slopes * (errors - 0.5 * slopes)
-        return losses.mean(2), errors.detach().abs().mean(2)
+            return (errors * errors).mean(2)
+        slopes = errors.detach().clamp(-1, 1)
+        return (slopes * (errors - 0.5 * slopes)).mean(2)
+
+    def note_errors(self, batch: Sample, errors: Tensor) -> None:
+        """A hook for prioritised replay. `errors` is [members, rows, entries]."""

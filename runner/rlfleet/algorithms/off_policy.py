@@ -50,14 +50,22 @@ class Trainable(Composite):
     def __init__(self, initial: Sequence[State], device: torch.device, *, target: bool) -> None:
         self.weights = Parameters(initial, device)
         self.optimiser = Adam(self.weights)
-        self.frozen = self.weights.views(self.weights.flat)
-        """The same weights, for passes that need no gradient of them."""
+        self.frozen = self.weights.frozen
         self._lagging = self.weights.flat.clone() if target else None
         self.target = self.frozen if self._lagging is None else self.weights.views(self._lagging)
 
-    def descend(self, losses: Tensor, learning_rate: Tensor) -> None:
+    def descend(
+        self,
+        losses: Tensor,
+        learning_rate: Tensor,
+        *,
+        max_norm: Tensor | None = None,
+        tau: Tensor | None = None,
+    ) -> None:
+        """One step down `losses`. With a `tau`, the target then moves too. All are [members]."""
         self.weights.backward(losses)
-        self.optimiser.step(learning_rate)
+        target = None if tau is None or self._lagging is None else (self._lagging, tau)
+        self.optimiser.step(learning_rate, max_norm=max_norm, target=target)
 
     def move_target(self, tau: Tensor) -> None:
         if self._lagging is not None:
@@ -91,7 +99,7 @@ class OffPolicy(Learner[S]):
             n_steps=settings.n_steps,
             compact=settings.optimize_memory_usage,
         )
-        self.sampler = Uniform(self.buffer, cohort.streams("batches"))
+        self.sampler = self.sampling()
         self._hindsight = None
         if goals := settings.hindsight:
             streams = cohort.streams("goals")
@@ -106,6 +114,10 @@ class OffPolicy(Learner[S]):
     @abstractmethod
     def update(self, batch: Sample) -> Mapping[str, Tensor]:
         """Takes one gradient step. Returns numbers for the curve, each [members]."""
+
+    def sampling(self) -> Uniform:
+        """How steps are chosen for replay."""
+        return Uniform(self.buffer, self.cohort.streams("batches"))
 
     @property
     def collected(self) -> int:

@@ -13,7 +13,7 @@ from rlfleet.algorithms.base import Cohort
 from rlfleet.algorithms.dqn import DQN
 from rlfleet.algorithms.heads.greedy import ActionValues
 from rlfleet.algorithms.off_policy import Sample
-from rlfleet.algorithms.replay.sampling import Prioritised
+from rlfleet.algorithms.replay.sampling import Prioritised, Uniform
 from rlfleet.algorithms.settings.rainbow import RainbowSettings
 from rlfleet.nets.parameters import Weights
 from rlfleet.state import Array, Parts, State
@@ -39,9 +39,16 @@ class Rainbow(DQN[RainbowSettings]):
     def __init__(self, cohort: Cohort[RainbowSettings]) -> None:
         super().__init__(cohort)
         self.weight_noise = cohort.streams("weight noise")
-        if self.settings.prioritized_replay:
-            powers = self.each("prioritized_replay_alpha"), self.each("prioritized_replay_beta0")
-            self.sampler = Prioritised(self.buffer, cohort.streams("batches"), *powers)
+
+    def sampling(self) -> Uniform:
+        if not self.settings.prioritized_replay:
+            return super().sampling()
+        powers = self.each("prioritized_replay_alpha"), self.each("prioritized_replay_beta0")
+        return Prioritised(self.buffer, self.cohort.streams("batches"), *powers)
+
+    def note_errors(self, batch: Sample, errors: Tensor) -> None:
+        if isinstance(self.sampler, Prioritised):
+            self.sampler.revise(batch.places, errors.detach().abs().mean(2).cpu().numpy())
 
     @property
     def _noisy_layers(self) -> range:
@@ -75,14 +82,15 @@ class Rainbow(DQN[RainbowSettings]):
 
     def losses(
         self, batch: Sample, present: ActionValues, following: ActionValues, best: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    ) -> Tensor:
         if following.atoms is None:
             return super().losses(batch, present, following, best)
         returns = batch.rewards[..., None] + batch.discounts[..., None] * following.atoms
         bounds = self.settings.v_min, self.settings.v_max
         targets = project(following.log_masses(best).exp(), returns[:, :, None], *bounds)
-        losses = -(targets * present.log_masses(batch.actions.long())).sum(3).mean(2)
-        return losses, losses.detach()
+        cross_entropies = -(targets * present.log_masses(batch.actions.long())).sum(3)
+        self.note_errors(batch, cross_entropies)
+        return cross_entropies.mean(2)
 
     def parts(self) -> Parts:
         return {**super().parts(), "weight_noise": self.weight_noise}

@@ -59,12 +59,12 @@ class SAC(ActorCritic[SACSettings]):
             following = self.distribution(self.actor.frozen, batch.next_inputs)
             actions, log_probs = following.sample_with_log_prob(next_noise)
             values = lowest(self.values(self.critics.target, batch.next_inputs, actions))
-        critic_loss = self.fit_critics(batch, values - ent_coef[:, None] * log_probs, scale=0.5)
+        soft_values = values - ent_coef[:, None] * log_probs
+        due = self.updates % self.settings.target_update_interval == 0
+        critic_loss = self.fit_critics(batch, soft_values, move_target=due, scale=0.5)
         scalars = {"critic_loss": critic_loss, "ent_coef": ent_coef}
         if self.updates % self.settings.policy_delay == 0:
             scalars |= self._improve_actor(batch, noise, ent_coef)
-        if self.updates % self.settings.target_update_interval == 0:
-            self.critics.move_target(self.scalar("tau"))
         return scalars
 
     def noises(self) -> tuple[Tensor, Tensor]:

@@ -31,15 +31,14 @@ class TD3(ActorCritic[TD3Settings]):
         return self.actions(self.actor.frozen, self.inputs(observations)).cpu().numpy()
 
     def update(self, batch: Sample) -> Mapping[str, Tensor]:
-        critic_loss = self.fit_critics(batch, self._next_values(batch))
-        if self.updates % self.settings.policy_delay:
+        actors_turn = self.updates % self.settings.policy_delay == 0
+        critic_loss = self.fit_critics(batch, self._next_values(batch), move_target=actors_turn)
+        if not actors_turn:
             return {"critic_loss": critic_loss}
         actions = self.actions(self.actor.weights, batch.inputs)
         (values,) = self.values(self.critics.frozen, batch.inputs, actions, critics=1)
         actor_loss = -batch.mean(values)
-        self.actor.descend(actor_loss, self.scalar("learning_rate"))
-        self.actor.move_target(self.scalar("tau"))
-        self.critics.move_target(self.scalar("tau"))
+        self.actor.descend(actor_loss, self.scalar("learning_rate"), tau=self.scalar("tau"))
         return {"critic_loss": critic_loss, "actor_loss": actor_loss}
 
     @torch.no_grad()

@@ -86,7 +86,7 @@ class SquashedHead(DeterministicHead):
     def initial(self, random: np.random.Generator, log_std: float) -> State:
         if not self.needs_latent:
             return {}
-        shape = self.blueprint.hidden[-1], self.space.size
+        shape = self.blueprint.latent_size, self.space.size
         return {"log_std": np.full(shape, log_std, np.float32)}
 
     def distribution(self, weights: Weights, outputs: Tensor, latent: Tensor | None) -> Squashed:

@@ -42,9 +42,6 @@ class Uniform(Composite):
             weights[member] = usable[chosen]
         return places, weights.astype(np.float32)
 
-    def revise(self, places: Array, errors: Array) -> None:
-        """Takes note of how wrong the predictions for the last draw were."""
-
     def parts(self) -> Parts:
         return {"streams": self._streams}
 
@@ -80,6 +77,7 @@ class Prioritised(Uniform):
         return places, weights.astype(np.float32)
 
     def revise(self, places: Array, errors: Array) -> None:
+        """Takes note of how wrong the predictions for the last draw were."""
         # A member that has diverged must not break the draws that it shares with the others.
         errors = np.where(np.isfinite(errors), np.abs(errors), 0).astype(np.float64)
         priorities = np.exp(self._alpha * np.log(errors + _LEAST_ERROR))

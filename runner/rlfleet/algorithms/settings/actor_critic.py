@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from pydantic import Field, model_validator
 
 from rlfleet.algorithms.settings.base import Activation
+from rlfleet.algorithms.settings.images import ImageKwargs
 from rlfleet.algorithms.settings.off_policy import OffPolicySettings
 from rlfleet.errors import Mistake
 from rlfleet.settings import Count, Json, NonNegative, Schedule, Settings
@@ -32,7 +33,7 @@ class ActorAndQLayers(Settings):
         return {"anyOf": [{"type": "array"}, handler(schema)]}
 
 
-class ActorAndQKwargs(Settings):
+class ActorAndQKwargs(ImageKwargs):
     net_arch: ActorAndQLayers = ActorAndQLayers(pi=(400, 300), qf=(400, 300))
     """Hidden layers: a list, or `{pi: [...], qf: [...]}`."""
     activation_fn: Activation = "relu"
@@ -67,6 +68,7 @@ class ActorCriticSettings(OffPolicySettings):
             raise Mistake("needs actions with finite bounds. Give the environment's Box some")
         if self.noise_type is None and "noise_std" in self.changed():
             raise Mistake("needs a `noise_type`", ("noise_std",), self.noise_std)
+        self.policy_kwargs.check_observation(spaces.observation)
         super().check_spaces(spaces)
 
     def head_options(self) -> Json:
@@ -83,9 +85,10 @@ class ActorCriticSettings(OffPolicySettings):
             head=self.head,
             head_options=self.head_options(),
             clip_observations=self.normalize.observation_limit,
+            **self.policy_kwargs.image_fields(spaces.observation),
         )
 
-    def layer_sizes(self, spaces: "Spaces") -> list[tuple[int, ...]]:
-        network, seen, acted = self.policy_kwargs, spaces.observation.size, spaces.action.size
-        critic = (seen + acted, *network.net_arch.qf, 1)
-        return [(seen, *network.net_arch.pi, acted), *[critic] * network.n_critics]
+    def networks(self, spaces: "Spaces") -> list["Blueprint"]:
+        actor, network = self.blueprint(spaces), self.policy_kwargs
+        critic = actor.model_copy(update={"hidden": network.net_arch.qf})
+        return [actor, *[critic] * network.n_critics]

@@ -3,20 +3,26 @@
 from typing import TYPE_CHECKING, Literal
 
 from rlfleet.algorithms.settings.base import Activation
+from rlfleet.algorithms.settings.images import ImageKwargs
 from rlfleet.algorithms.settings.off_policy import OffPolicySettings, TrainFrequency
 from rlfleet.errors import Mistake
-from rlfleet.settings import Count, Fraction, Json, Positive, Schedule, Settings
+from rlfleet.settings import Count, Fraction, Json, Positive, Schedule
 
 if TYPE_CHECKING:
     from rlfleet.algorithms.blueprint import Blueprint
-    from rlfleet.envs.spaces import Spaces
+    from rlfleet.envs.spaces import Space, Spaces
 
 
-class QNetworkKwargs(Settings):
-    net_arch: tuple[Count, ...] = (64, 64)
-    """Hidden layers."""
+class QNetworkKwargs(ImageKwargs):
+    net_arch: tuple[Count, ...] | None = None
+    """Hidden layers. By default [64, 64]; after a CNN, []."""
     activation_fn: Activation = "relu"
     """Between the layers."""
+
+    def layers(self, observation: "Space") -> tuple[int, ...]:
+        if self.net_arch is not None:
+            return self.net_arch
+        return () if self.uses_cnn(observation) and not observation.parts else (64, 64)
 
 
 class DQNSettings(OffPolicySettings):
@@ -52,6 +58,7 @@ class DQNSettings(OffPolicySettings):
     def check_spaces(self, spaces: "Spaces") -> None:
         if not spaces.action.categories:
             raise Mistake("needs discrete actions. For continuous ones, use sac or td3")
+        self.policy_kwargs.check_observation(spaces.observation)
         super().check_spaces(spaces)
 
     def head_options(self) -> Json:
@@ -63,13 +70,10 @@ class DQNSettings(OffPolicySettings):
         return Blueprint(
             observation=spaces.observation,
             action=spaces.action,
-            hidden=self.policy_kwargs.net_arch,
+            hidden=self.policy_kwargs.layers(spaces.observation),
             activation=self.policy_kwargs.activation_fn,
             head="greedy",
             head_options=self.head_options(),
             clip_observations=self.normalize.observation_limit,
+            **self.policy_kwargs.image_fields(spaces.observation),
         )
-
-    def layer_sizes(self, spaces: "Spaces") -> list[tuple[int, ...]]:
-        hidden = self.policy_kwargs.net_arch
-        return [(spaces.observation.size, *hidden, sum(spaces.action.categories))]

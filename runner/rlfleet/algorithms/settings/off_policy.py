@@ -1,13 +1,17 @@
 """Settings that the off-policy algorithms share. Names and defaults are Stable-Baselines3's."""
 
-import itertools
 from abc import abstractmethod
 from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from rlfleet.algorithms.settings.base import NO_NORMALISATION, AlgorithmSettings, Normalize
+from rlfleet.algorithms.settings.base import (
+    CLASS_NAME,
+    NO_NORMALISATION,
+    AlgorithmSettings,
+    Normalize,
+)
 from rlfleet.errors import Mistake
 from rlfleet.settings import Count, Fraction, Integer, Natural, Schedule, Settings
 
@@ -31,10 +35,6 @@ def _in_steps(value: Any) -> Any:
 TrainFrequency = Annotated[
     Count, BeforeValidator(_in_steps), WithJsonSchema({"type": ["integer", "array"]})
 ]
-
-
-def _last_name(value: Any) -> Any:
-    return value.rpartition(".")[2] if isinstance(value, str) else value
 
 
 def _lower_case(value: Any) -> Any:
@@ -75,9 +75,7 @@ class OffPolicySettings(AlgorithmSettings):
     """Rewards to sum before a target turns to a predicted value."""
     optimize_memory_usage: bool = False
     """Hold each observation once, not twice. Steps that end at a time limit are not replayed."""
-    replay_buffer_class: Annotated[
-        Literal["HerReplayBuffer"] | None, BeforeValidator(_last_name)
-    ] = None
+    replay_buffer_class: Annotated[Literal["HerReplayBuffer"], CLASS_NAME] | None = None
     """`HerReplayBuffer` switches on hindsight replay, for goal environments."""
     replay_buffer_kwargs: HindsightKwargs | None = None
     """The settings of hindsight replay."""
@@ -87,9 +85,9 @@ class OffPolicySettings(AlgorithmSettings):
     @abstractmethod
     def blueprint(self, spaces: "Spaces") -> "Blueprint": ...
 
-    @abstractmethod
-    def layer_sizes(self, spaces: "Spaces") -> list[tuple[int, ...]]:
-        """The inputs, hidden layers and outputs of each network that is trained, roughly."""
+    def networks(self, spaces: "Spaces") -> list["Blueprint"]:
+        """The rough shape of each network that is trained."""
+        return [self.blueprint(spaces)]
 
     @property
     def hindsight(self) -> HindsightKwargs | None:
@@ -117,9 +115,11 @@ class OffPolicySettings(AlgorithmSettings):
         seen = spaces.observation.size * (1 if spaces.observation.is_image else 4)
         copies = 1 if self.optimize_memory_usage else 2
         step = copies * seen + 4 * spaces.action.action_size + 24  # reward, flags and priority
-        networks = self.layer_sizes(spaces)
-        weights = sum(a * b for sizes in networks for a, b in itertools.pairwise(sizes))
-        activations = self.batch_size * sum(map(sum, networks))
+        networks = self.networks(spaces)
+        weights = sum(each.rough_size() for each in networks)
+        activations = self.batch_size * sum(
+            each.observation.size + sum(each.hidden) for each in networks
+        )
         return self.buffer_rows(steps) * self.n_envs * step + 4 * (6 * weights + 3 * activations)
 
     def check(self, env: "EnvSpec") -> None:

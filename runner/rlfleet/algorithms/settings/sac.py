@@ -1,7 +1,7 @@
 """The settings of SAC."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from pydantic import Field, PlainValidator, WithJsonSchema
 
@@ -10,11 +10,7 @@ from rlfleet.algorithms.settings.actor_critic import (
     ActorAndQLayers,
     ActorCriticSettings,
 )
-from rlfleet.errors import Mistake
 from rlfleet.settings import PER_MEMBER, Count, Integer, Json, NonNegative, Real
-
-if TYPE_CHECKING:
-    from rlfleet.envs.spaces import Spaces
 
 
 def _finite(value: Any) -> float:
@@ -89,11 +85,6 @@ class SACSettings(ActorCriticSettings):
         if not isinstance(self.ent_coef, str):
             return None
         return float(self.ent_coef.partition("_")[2] or 1)
-
-    def check_spaces(self, spaces: "Spaces") -> None:
-        super().check_spaces(spaces)
-        if self.use_sde and not self.policy_kwargs.net_arch.pi:
-            raise Mistake("needs an actor with a hidden layer", ("use_sde",))
 
     def head_options(self) -> Json:
         network = self.policy_kwargs
