@@ -96,8 +96,6 @@ class NoveltySettings(PPOSettings):
             if getattr(self, other) not in values:
                 problem = f"has no effect unless `{other}` is {' or '.join(values)}"
                 raise Mistake(problem, (name,), getattr(self, name))
-        if self.distance == "kl" and self.blueprint(spaces).head == "mixture":
-            raise Mistake("should be mse, since a mixture has no closed KL", ("distance",), "kl")
 
     def memory(self, env: "EnvSpec", steps: int) -> int:
         from rlfleet.envs.make import spaces_of
