@@ -20,7 +20,9 @@ def build_scenario(folder: Path) -> None:
     """A grid of one junction, with traffic in both directions on the road that the agent crosses."""
     netgenerate = Path(sumo.SUMO_HOME, "bin", "netgenerate")
     grid = ["--grid", "--grid.number=1", "--grid.attach-length=70", "--no-turnarounds"]
-    subprocess.run([netgenerate, *grid, "-o", folder / "map.net.xml"], check=True, capture_output=True)
+    subprocess.run(
+        [netgenerate, *grid, "-o", folder / "map.net.xml"], check=True, capture_output=True
+    )
     flows = [
         studio.Flow(
             route=studio.Route(begin=(f"{start}0A0", 0, 5), end=(f"A0{end}0", 0, "max")),
