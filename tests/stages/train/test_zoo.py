@@ -1,0 +1,151 @@
+"""RL Baselines3 Zoo's files, as users bring them."""
+
+import re
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rlfleet.errors import InputError, Mistake
+from rlfleet.launch import load_here
+from rlfleet.spec.experiment import load_experiment
+from rlfleet.stages.train.literals import parse_literal
+from tests.support.processes import write_spec
+from tests.support.programs import path_in
+from tests.support.studies import refusal, study
+
+ZOO = """\
+Pendulum-v1: &shared
+  n_timesteps: !!float 2e4
+  policy: 'MlpPolicy'
+  learning_rate: lin_3e-4
+  gamma: 0.9
+  normalize: "{'norm_obs': True, 'norm_reward': False}"
+  policy_kwargs: "dict(log_std_init=-2,
+                       activation_fn=nn.ReLU, net_arch=dict(pi=[8], vf=[4]))"
+CartPole-v0:
+  <<: *shared
+  env_wrapper:
+    - gymnasium.wrappers.time_limit.TimeLimit: {max_episode_steps: 9}
+Acrobot-v1:
+  <<: *shared
+  warp_factor: 9
+"""
+
+
+def spec_using(folder, zoo, **block):
+    (folder / "zoo é.yml").write_bytes(zoo)
+    block = {"env": "Pendulum-v1", "algorithm": "ppo", "params_from": "zoo é.yml"} | block
+    return write_spec(folder, study(agents={"train": block}))
+
+
+def variant(spec):
+    experiment = load_here(spec, None)
+    return experiment.stages[0].settings.plan(experiment)[0].variant
+
+
+@pytest.mark.parametrize("saved", [ZOO.encode(), ZOO.replace("\n", "\r\n").encode("utf-16")])
+def test_an_entry_gives_settings_and_steps_and_the_spec_wins(tmp_path, saved):
+    found = variant(spec_using(tmp_path, saved, params={"gamma": 0.5}))
+    assert found.steps == 20_000
+    assert found.params == {
+        "learning_rate": "lin_0.0003",
+        "gamma": 0.5,
+        "normalize": {"norm_obs": True, "norm_reward": False},
+        "policy_kwargs": {
+            "log_std_init": -2,
+            "activation_fn": "relu",
+            "net_arch": {"pi": [8], "vf": [4]},
+        },
+    }
+
+
+def test_another_version_of_the_task_serves_with_a_notice_and_its_wrappers(tmp_path, caplog):
+    found = variant(spec_using(tmp_path, ZOO.encode(), env="CartPole-v1", steps=7))
+    assert "using 'CartPole-v0'" in caplog.text
+    assert (found.steps, found.env.wrappers[0].kwargs) == (7, {"max_episode_steps": 9})
+
+
+def test_the_file_is_inlined_so_that_the_spec_stands_alone(tmp_path):
+    spec = spec_using(tmp_path, ZOO.encode())
+    document, expected = load_here(spec, None).document, variant(spec).identity
+    (tmp_path / "zoo é.yml").unlink()
+    assert variant(document).identity == expected
+
+
+def test_what_rlfleet_lacks_is_refused_by_name_and_line(tmp_path):
+    message = refusal(spec_using(tmp_path, ZOO.encode(), env="Acrobot-v1"))
+    assert "zoo é.yml:15: Acrobot-v1.warp_factor = 9: unknown key" in message
+    assert "no entry for MountainCar-v0" in refusal(
+        spec_using(tmp_path, ZOO.encode(), env="MountainCar-v0")
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "dict(a=open('made', 'w'))",
+        "dict(**x)",
+        "dict(a=1+1)",
+        "[x for x in y]",
+        "dict(a=",
+        "(" * 999,
+    ],
+)
+def test_code_is_never_evaluated(text):
+    with pytest.raises(Mistake):
+        parse_literal(text)
+
+
+def as_zoo_writes(value):
+    if isinstance(value, dict):
+        return f"dict({', '.join(f'{key}={as_zoo_writes(item)}' for key, item in value.items())})"
+    return f"[{', '.join(map(as_zoo_writes, value))}]" if isinstance(value, list) else repr(value)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(
+    st.recursive(
+        st.none()
+        | st.booleans()
+        | st.integers()
+        | st.text()
+        | st.floats(allow_nan=False, allow_infinity=False),
+        lambda inner: (
+            st.lists(inner, max_size=3)
+            | st.dictionaries(st.sampled_from(["pi", "vf", "eps"]), inner)
+        ),
+        max_leaves=10,
+    )
+)
+def test_any_literal_comes_back(value):
+    assert parse_literal(as_zoo_writes(value)) == parse_literal(repr(value)) == value
+
+
+TODAY = {"atari": "ALE/Pong-v5", "default": "Taxi-v4"}
+MUJOCO = r"(Ant|HalfCheetah|Hopper|Humanoid(Standup)?|Inverted(Double)?Pendulum|Reacher|Swimmer|Walker2d)-v\d"
+ELSEWHERE = r"Bullet|Fetch|donkey|NeckEnv"  # simulators that rlfleet has no extra for
+
+
+@pytest.mark.parametrize("algorithm", ["a2c", "dqn", "ppo", "sac", "td3", "trpo"])
+def test_every_entry_of_the_real_files_loads_or_is_refused_with_its_reason(algorithm, monkeypatch):
+    monkeypatch.setenv("RLFLEET_WORKER_MEMORY", str(1 << 40))
+    file = (
+        path_in("RL_ZOO_HYPERPARAMS", "the hyperparams folder of RL Baselines3 Zoo")
+        / f"{algorithm}.yml"
+    )
+    refused = {}
+    for entry in yaml.safe_load(file.read_text()):
+        env = f"{entry[:-1]}5" if re.fullmatch(MUJOCO, entry) else TODAY.get(entry, entry)
+        if entry == "default" and algorithm in ("sac", "td3"):
+            env = "Pusher-v5"
+        block = {"env": env, "algorithm": algorithm, "params_from": str(file)}
+        try:
+            load_experiment(study(agents={"train": block}))
+        except InputError as error:
+            refused[entry] = str(error)
+    if algorithm == "sac":  # that entry needs an autoencoder from the author's own disk
+        assert "ae.wrapper" in refused.pop("CarRacing-v3")
+    assert {entry: why for entry, why in refused.items() if not re.search(ELSEWHERE, entry)} == {}
+    assert all("environment" in why for why in refused.values())
