@@ -1,18 +1,18 @@
 """Reinforcement-learning studies as batch jobs.
 
-The public interface is `run`, `results`, `load_policy` and the `rlfleet.plugin` module.
+The public interface is `run`, `results`, `load_policy`, `parallel_env` and `rlfleet.plugin`.
 Every other module is private, and may change in any release.
 """
 
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["RlfleetError", "__version__", "load_policy", "results", "run"]
+__all__ = ["RlfleetError", "__version__", "load_policy", "parallel_env", "results", "run"]
 
 from rlfleet.errors import RlfleetError
 
 if TYPE_CHECKING:
-    from rlfleet.api import load_policy, results, run
+    from rlfleet.api import load_policy, parallel_env, results, run
 
 
 def __getattr__(name: str) -> Any:

@@ -54,6 +54,13 @@ def load_policy(
     return Predictor(load_agents(opened, [subject]))
 
 
+def parallel_env(env_id: str, **kwargs: Any) -> Any:
+    """A built-in team task, such as rlfleet/Navigation-v0, as a PettingZoo parallel environment."""
+    from rlfleet.envs.teams.parallel import BuiltInScene
+
+    return BuiltInScene(env_id, **kwargs)
+
+
 def find_subject(
     store: Store, name: str, stage: str, run: str, agent: str | None, checkpoint: str | int
 ) -> "Subject":

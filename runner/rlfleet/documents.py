@@ -33,6 +33,7 @@ _WORDS: dict[str, Any] = {
     for spelling in (word, word.title(), word.upper())
 } | {"": None}
 _MISTAKES_SHOWN = 20
+_TOO_DEEP = f"nested deeper than the limit of {limits.YAML_DEPTH}."
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,8 @@ def parse_documents(data: bytes, source: str) -> list[Document]:
         documents = list(_Reader(text, source).documents())
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
+        if "nesting depth" in str(error.problem):  # the parser looks ahead, and may notice first
+            raise InputError(f"{source}:{line + 1}: {_TOO_DEEP}") from None
         tabbed = "\t" in text.split("\n")[min(line, text.count("\n"))]
         hint = " Indent with spaces, not tabs." if tabbed else ""
         raise InputError(f"{source}:{line + 1}: not valid YAML: {error.problem}.{hint}") from None
@@ -149,7 +152,7 @@ class _Reader:
         self._values += values
         self._deepest = max(self._deepest, depth)
         if depth > limits.YAML_DEPTH:
-            raise self._refusal(event, f"nested deeper than the limit of {limits.YAML_DEPTH}.")
+            raise self._refusal(event, _TOO_DEEP)
         if self._values > limits.YAML_VALUES:
             limit = f"{limits.YAML_VALUES:,}"
             raise self._refusal(event, f"more than the limit of {limit} values, counting aliases.")

@@ -83,7 +83,7 @@ def test_a_resumed_run_has_one_curve_and_an_unbroken_schedule(any_store, undistu
 
 
 def test_only_the_last_two_resume_points_are_kept(store, monkeypatch):
-    kill_after_step(384, monkeypatch, spec(seeds=1), store)
+    kill_after_step(384, monkeypatch, spec(seeds=1, steps=1024), store)
     ((task, _, _),) = entries(store)
     assert [point.step for point in Store.open(store).tasks.resume_points(task)] == [384, 256]
     assert not list(Path(store).glob("resume/*/*/128-*"))

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import uuid
+from contextlib import contextmanager
 
 import boto3
 from botocore.config import Config
@@ -80,6 +81,13 @@ class Minio:
             "NO_PROXY": "127.0.0.1",
             "no_proxy": "127.0.0.1",
         }
+
+    @contextmanager
+    def stopped(self):
+        self.__exit__()
+        yield
+        self._start()
+        wait_for(self._make_bucket, "MinIO to come back")
 
     def new_store(self):
         return f"s3://{BUCKET}/{uuid.uuid4().hex[:12]}"

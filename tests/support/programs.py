@@ -33,10 +33,10 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_for(condition, what, seconds=180):
+def wait_for(condition, what, seconds=180, every=0.05):
     """Polls until `condition()` is true, and returns it. The limit only keeps a hang finite."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(every)
     return value

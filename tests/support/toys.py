@@ -59,9 +59,9 @@ class Faulty(gymnasium.Wrapper):
     An order is a file named KIND.ANYTHING, which is carried out once.
     """
 
-    def __init__(self, env, kind=None, episode=None, orders=None, pause=0):
+    def __init__(self, env, kind=None, episode=None, orders=None):
         super().__init__(env)
-        self._kind, self._episode, self._orders, self._pause = kind, episode, orders, pause
+        self._kind, self._episode, self._orders = kind, episode, orders
 
     def reset(self, *, seed=None, options=None):
         self._doomed = self._kind and self._episode in (None, seed)
@@ -69,8 +69,6 @@ class Faulty(gymnasium.Wrapper):
 
     def step(self, action):
         observation, reward, *rest = super().step(action)
-        if self._pause:
-            time.sleep(self._pause)
         match self._kind if self._doomed else self._take_order():
             case "raise":
                 raise RuntimeError("the simulator broke")
@@ -95,13 +93,13 @@ class Faulty(gymnasium.Wrapper):
 
 
 class Gated(gymnasium.Wrapper):
-    """Takes a tenth of a second over each step while the file `gate` exists."""
+    """Pauses at each step while the file `gate` exists."""
 
-    def __init__(self, env, gate):
+    def __init__(self, env, gate, pause=0.1):
         super().__init__(env)
-        self._gate = Path(gate)
+        self._gate, self._pause = Path(gate), pause
 
     def step(self, action):
         if self._gate.exists():
-            time.sleep(0.1)
+            time.sleep(self._pause)
         return super().step(action)

@@ -135,7 +135,9 @@ def perform(load: Callable[[], tuple[Store, Sequence[Task]]], line: Line, on_gpu
         if isinstance(error, StoreError) and not isinstance(error, DamagedError):
             return Ending("store failed", str(error), concluded=concluded)
         culprit = tasks[error.member].id if isinstance(error, MemberFault) else None
-        return Ending("failed", describe(error), traceback.format_exc(), culprit, concluded)
+        advice = " See `rlfleet repair`." if isinstance(error, DamagedError) else ""
+        cause = describe(error) + advice
+        return Ending("failed", cause, traceback.format_exc(), culprit, concluded)
     return Ending("finished", concluded=concluded)
 
 

@@ -59,7 +59,7 @@ class Scope:
         from rlfleet.envs import catalogue, make
 
         if self.local:
-            make.spaces_of(env)
+            make.layout_of(env)
         else:
             catalogue.check_names(env)
 

@@ -50,6 +50,8 @@ class Checkpoint(Stored):
 
 class AgentRecord(Stored):
     name: str
+    team: str | None = None
+    """Set if it was trained in one scene with the run's other agents."""
     env: Json
     blueprint: Json
     checkpoints: tuple[Checkpoint, ...]

@@ -124,7 +124,7 @@ def test_any_literal_comes_back(value):
 
 
 TODAY = {"atari": "ALE/Pong-v5", "default": "Taxi-v4"}
-MUJOCO = r"(Ant|HalfCheetah|Hopper|Humanoid(Standup)?|Inverted(Double)?Pendulum|Reacher|Swimmer|Walker2d)-v\d"
+MUJOCO = r"(Ant|HalfCheetah|Hopper|Humanoid.*|Inverted.*um|Reacher|Swimmer|Walker2d)-v[24]"
 ELSEWHERE = r"Bullet|Fetch|donkey|NeckEnv"  # simulators that rlfleet has no extra for
 
 

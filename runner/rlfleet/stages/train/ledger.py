@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any, Literal
 
 from rlfleet.algorithms.base import Algorithm, Journal
+from rlfleet.envs.make import is_team
+from rlfleet.envs.teams.simulator import team_by_name
 from rlfleet.errors import DamagedError
 from rlfleet.stages.loading import read_weights
 from rlfleet.stages.tasks import Workbench
@@ -106,9 +108,13 @@ class Ledger:
             self.curve.add(self.step, curve_columns(verdict))
         for name, (policy, weights) in algorithm.agents().items():
             if name not in self._agents:
-                env, blueprint = self.run.variant.env.changed(), policy.blueprint.changed()
+                env = self.run.variant.env
                 self._agents[name] = AgentRecord(
-                    name=name, env=env, blueprint=blueprint, checkpoints=()
+                    name=name,
+                    team=team_by_name(name) if is_team(env) else None,
+                    env=env.changed(),
+                    blueprint=policy.blueprint.changed(),
+                    checkpoints=(),
                 )
             score = verdict[name]["return"] if verdict else None
             own = partial(save_member, weights, member)

@@ -92,6 +92,7 @@ def with_rows(record: Record) -> Record:
             **shared,
             "weights_sha256": final and final.weights_sha256,
         }
+        row |= {"team": agent.team} if agent.team else {}
         row |= {"train_return": record.recent_return, "eval_return": final and final.score}
         rows.append(row | {"best_step": agent.best, "best_return": scores.get(agent.best or -1)})
     return record.model_copy(update={"rows": tuple(rows or [{"agent": "agent_0", **shared}])})

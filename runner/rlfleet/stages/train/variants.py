@@ -60,6 +60,7 @@ class Variant:
 
         envs = [self.env, self.recipe.eval and self.recipe.eval.env]
         own_algorithm = not ALGORITHMS.is_built_in(self.algorithm)
+        own_algorithm |= getattr(self.settings, "names_user_code", False)
         return own_algorithm or any(names_user_code(env) for env in envs if env)
 
     @property
@@ -156,6 +157,11 @@ def check_variant(variant: Variant, layers: Sequence[Layer], scope: Scope) -> No
                 scope.check_env(variant.recipe.eval.env)
         if not scope.local:
             return
+        if (periodic := variant.recipe.eval) and periodic.team:
+            from rlfleet.envs.make import check_team
+
+            with within("eval", "team"):
+                check_team(periodic.env or variant.env, periodic.team)
         try:
             variant.settings.check(variant.env)
         except Mistake as mistake:
