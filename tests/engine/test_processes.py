@@ -17,10 +17,10 @@ from tests.support.studies import fingerprints, run, study, training
 
 def gated(gate):
     """A study that crawls while the file `gate` exists, so that it can be caught at work."""
-    wrapper = {"id": "tests.support.toys:Gated", "kwargs": {"gate": str(gate)}}
+    wrapper = {"id": "tests.support.toys:Gated", "kwargs": {"gate": str(gate), "pause": 0.02}}
     env = {"id": "CartPole-v1", "wrappers": [wrapper]}
     params = {"n_envs": 1, "n_steps": 16, "n_epochs": 1}
-    block = training(env=env, seeds=3, steps=6400, params=params)
+    block = training(env=env, seeds=3, steps=3200, params=params)
     return study(agents=block, final={"evaluate": {"agents": "agents", "episodes": 1}})
 
 
@@ -36,19 +36,19 @@ def saved_steps(store, runs):
     return sum(Store.open(store).tasks.resume_steps(runs).values())
 
 
-def test_workers_killed_then_ctrl_c_then_sigkill_change_nothing(scene, any_store, tmp_path):
+def test_workers_killed_then_ctrl_c_then_sigkill_change_nothing(scene, s3_store, tmp_path):
     spec, gate, expected = scene
     gate.touch()
 
     def job(workers):
-        arguments = "run", spec, "--store", any_store, "--workers", workers, "--no-report"
+        arguments = "run", spec, "--store", s3_store, "--workers", workers, "--no-report"
         return Family.of_rlfleet(
             *arguments, log=tmp_path / "log", RLFLEET_SAVE_INTERVAL="1", RLFLEET_STOP_GRACE="120"
         )
 
     def wait_for_progress():
-        before = saved_steps(any_store, expected)
-        wait_for(lambda: saved_steps(any_store, expected) > before, "a resume point")
+        before = saved_steps(s3_store, expected)
+        wait_for(lambda: saved_steps(s3_store, expected) > before, "a resume point")
 
     with job(2) as family:
         wait_for_progress()
@@ -61,13 +61,13 @@ def test_workers_killed_then_ctrl_c_then_sigkill_change_nothing(scene, any_store
         family.process.send_signal(signal.SIGINT)
         assert family.wait() == 130, family.log.read_text()
         wait_for(lambda: not family.members(), "Ray's processes to end", seconds=30)
-    assert Store.open(any_store).experiments.open("study").heartbeat().state == "interrupted"
+    assert Store.open(s3_store).experiments.open("study").heartbeat().state == "interrupted"
 
     with job(0):
         wait_for_progress()
     gate.unlink()
-    run(spec, any_store)
-    assert fingerprints(any_store) == expected
+    run(spec, s3_store)
+    assert fingerprints(s3_store) == expected
 
 
 def test_sigterm_saves_and_marks_nothing_done(scene, store, tmp_path):

@@ -93,6 +93,8 @@ class _Job(BaseContext):
 
     def run(self, stage: NamedStage) -> None:
         self._stage, self._entries[stage.name] = stage, []
+        self._resumes_as: dict[str, str] = {}
+        self._ended_before = self._stored.has_ended(stage.name)
         rows = stage.settings.run(self)
         self._stored.record_stage(stage.name, stage.kind, self._planned(), rows)
 
@@ -105,8 +107,10 @@ class _Job(BaseContext):
         waiting = [task for task in unique if task.id not in records]
         self.reused, self.computed = self.reused + len(records), self.computed + len(waiting)
         self._enter(name, [Entry(task.id, task.label, None) for task in tasks], replacing)
-        if waiting:
+        self._resumes_as |= {t.id: t.resumes_as for t in unique if t.resumes_as != t.id}
+        if waiting or not self._ended_before:
             self._stored.record_stage(name, self._stage.kind, self._planned())
+        if waiting:
             records |= Scheduler(self._started_pool(), self.store, self._stop, report).perform(
                 waiting
             )
@@ -121,7 +125,8 @@ class _Job(BaseContext):
 
     def _planned(self) -> list[Planned]:
         return [
-            Planned(task=task, label=label) for task, label, _ in self._entries[self._stage.name]
+            Planned(task=task, label=label, resumes_as=self._resumes_as.get(task))
+            for task, label, _ in self._entries[self._stage.name]
         ]
 
     def _started_pool(self) -> Pool:

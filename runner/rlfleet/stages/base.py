@@ -61,7 +61,7 @@ class Scope:
         if self.local:
             make.layout_of(env)
         else:
-            catalogue.check_names(env)
+            catalogue.check_names(env, open_ended=bool(self.user_code))
 
     def task_id(self, identity: Json, *, uses_user_code: bool = False) -> str:
         """The id of the task whose output `identity` decides."""

@@ -122,6 +122,13 @@ class StoredExperiment:
         records = [_read(self._backend, StageRecord, key) for key in keys[-1:]]
         return records[0] if records else None
 
+    def has_ended(self, stage: str) -> bool:
+        try:
+            record = self.stage(stage)
+        except DamagedError:
+            return False
+        return bool(record and record.table)
+
     def entries(self, stage: str) -> list[Entry]:
         record = self.stage(stage)
         planned = record.tasks if record else ()

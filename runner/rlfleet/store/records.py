@@ -92,6 +92,8 @@ class Planned(Stored):
     task: str
     label: Json
     """The columns that the experiment adds to each row of this task."""
+    resumes_as: str | None = None
+    """The id under which its resume points are kept, if that is not its own."""
 
 
 class StageRecord(Stored):

@@ -66,6 +66,7 @@ def make_run(variant: Variant, seed: int, parent: Subject | None, scope: Scope) 
     identity = variant.identity | {"seed": seed}
     label: Json = {"run": None, "agent": None, **env_columns(variant.env)}
     label |= {"algorithm": variant.algorithm, "params": variant.params, "seed": seed}
+    label["steps"] = variant.steps
     if parent:
         identity["parent"] = parent.checkpoint.weights_sha256
         label["parent"] = {key: parent.label[key] for key in ("run", "agent", "step")}

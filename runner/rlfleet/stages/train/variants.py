@@ -182,8 +182,12 @@ def _inherited(parent: Breed, algorithm: str, model: type[AlgorithmSettings]) ->
     """Another algorithm takes over only what shapes the network."""
     if parent.algorithm == algorithm:
         return parent.params
-    shaping = model.model_fields.keys() & {"policy_kwargs", "normalize"}
-    return {key: value for key, value in parent.params.items() if key in shaping}
+    shaping = model.model_fields.keys() & {"policy_kwargs", "normalize", "use_sde"}
+    params = {key: value for key, value in parent.params.items() if key in shaping}
+    if "policy_kwargs" in params:
+        known = getattr(model.model_fields["policy_kwargs"].annotation, "model_fields", {})
+        params["policy_kwargs"] = {k: v for k, v in params["policy_kwargs"].items() if k in known}
+    return params
 
 
 def _overlaid(under: Json, over: Json) -> Json:

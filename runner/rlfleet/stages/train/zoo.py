@@ -18,9 +18,13 @@ log = logging.getLogger(__name__)
 
 _POLICIES = ("MlpPolicy", "CnnPolicy", "MultiInputPolicy")  # the observations decide which it is
 _NOT_SETTINGS = ("n_timesteps", "policy", "env_wrapper", "frame_stack", "env_kwargs")
-_FRAME_STACK = "rlfleet.envs.wrappers:FrameStack"
+_FRAME_STACK = "rlfleet/FrameStack"
 _EQUIVALENT_WRAPPERS = {
-    "stable_baselines3.common.atari_wrappers.AtariWrapper": "rlfleet.envs.wrappers:Atari",
+    "stable_baselines3.common.atari_wrappers.AtariWrapper": "rlfleet/Atari",
+    "sb3_contrib.common.wrappers.TimeFeatureWrapper": "rlfleet/TimeFeature",
+    "rl_zoo3.wrappers.FrameSkip": "rlfleet/FrameSkip",
+    "rl_zoo3.wrappers.HistoryWrapper": "rlfleet/History",
+    "rl_zoo3.wrappers.YAMLCompatResizeObservation": "ResizeObservation",
 }
 
 
@@ -69,13 +73,15 @@ def _document(data: bytes, source: str) -> Document:
 
 
 def _entry_for(env_id: str, document: Document) -> str:
+    from rlfleet.envs.catalogue import is_atari
+
     def unversioned(name: str) -> str:
         return re.sub(r"-v\d+$", "", name)
 
     entries: list[str] = list(document.data)
     if env_id in entries:
         return env_id
-    if "atari" in entries and (env_id.startswith("ALE/") or "NoFrameskip" in env_id):
+    if "atari" in entries and is_atari(env_id):
         return "atari"
     nearest = [name for name in entries if unversioned(name) == unversioned(env_id)]
     nearest = nearest or [name for name in entries if name == "default"]
