@@ -1,12 +1,15 @@
-"""Encoding frames as they come, so that no video is ever held whole as pictures."""
+"""Encoding and decoding a frame at a time, so that no video is ever held whole as pictures."""
 
+import subprocess
 import tempfile
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import imageio_ffmpeg
+import numpy as np
 
+from rlfleet.errors import RlfleetError
 from rlfleet.state import Array
 
 VideoFormat = Literal["mp4", "gif"]
@@ -60,3 +63,20 @@ class Video:
         if self._encoder:
             self._encoder.close()
         self._folder.cleanup()
+
+
+def frames_of(video: bytes, width: int, height: int) -> Iterator[Array]:
+    """Every frame of an encoded video, scaled to [height, width, 3]."""
+    with tempfile.TemporaryDirectory(prefix="rlfleet-video-") as folder:
+        (path := Path(folder) / "video").write_bytes(video)
+        # Not imageio's reader, which gives up after ten seconds on a busy machine.
+        command = [imageio_ffmpeg.get_ffmpeg_exe(), "-nostdin", "-loglevel", "fatal"]
+        command += ["-filter_threads", "1", "-threads", "1", "-i", str(path), "-vf"]
+        command += [f"scale={width}:{height}:flags=area", "-fps_mode", "passthrough"]
+        command += ["-pix_fmt", "rgb24", "-threads", "1", "-f", "rawvideo", "-"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as decoder:
+            assert decoder.stdout
+            while len(frame := decoder.stdout.read(3 * width * height)) == 3 * width * height:
+                yield np.frombuffer(frame, np.uint8).reshape(height, width, 3)
+        if decoder.returncode:
+            raise RlfleetError(f"ffmpeg could not decode a video (status {decoder.returncode}).")

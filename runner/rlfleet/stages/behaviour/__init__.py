@@ -1,0 +1,1 @@
+"""Stages that study how agents move, after Peng's rl-interpretation."""

@@ -1,0 +1,1 @@
+"""What the stages that look inside agents have in common."""
