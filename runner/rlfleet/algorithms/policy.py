@@ -1,5 +1,6 @@
 """Acting from a blueprint and stacked weights: the one way that any agent acts."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from rlfleet.algorithms.blueprint import Blueprint
 from rlfleet.algorithms.encoder import Encoder
 from rlfleet.algorithms.heads.base import Head
 from rlfleet.nets.distributions import Distribution
-from rlfleet.nets.mlp import Mlp
+from rlfleet.nets.mlp import ACTIVATIONS, Mlp, linear
 from rlfleet.nets.parameters import Weights
 from rlfleet.registry import resolve
 from rlfleet.state import Array, State
@@ -73,7 +74,11 @@ class Policy:
     def _distribution(self, weights: Weights, features: Tensor) -> Distribution:
         if not self.head.needs_latent:
             return self.head.distribution(weights, self.actor(weights, features), None)
-        *_, latent, outputs = features, *self.actor.layers(weights, features)
+        latent, depth = features, len(self.blueprint.hidden)
+        if depth:
+            trunk = replace(self.actor, sizes=self.actor.sizes[:-1])
+            latent = ACTIVATIONS[trunk.activation](trunk(weights, features))
+        outputs = linear(weights, f"policy.{depth}", latent)
         return self.head.distribution(weights, outputs, latent)
 
     def activations(self, weights: Weights, inputs: Tensor) -> list[Tensor]:

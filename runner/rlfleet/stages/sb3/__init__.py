@@ -1,0 +1,1 @@
+"""Importing agents that Stable-Baselines3 saved. It need not be installed."""

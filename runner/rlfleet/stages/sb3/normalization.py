@@ -1,0 +1,84 @@
+"""Reading the pickle that Stable-Baselines3's `VecNormalize` saves."""
+
+import importlib
+import io
+import pickle
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlfleet.envs.spaces import Space
+from rlfleet.errors import Mistake, describe
+from rlfleet.settings import Json
+from rlfleet.state import Array
+
+_ARRAY_BUILDERS = {
+    "dtype": "numpy",
+    "ndarray": "numpy",
+    "_frombuffer": "numpy._core.numeric",
+    "_reconstruct": "numpy._core.multiarray",
+    "scalar": "numpy._core.multiarray",
+}
+
+
+class Normalization(NamedTuple):
+    settings: Json
+    """The value of `normalize`."""
+    mean_and_std: tuple[Array, Array] | None
+    """Of flat observations, unless only rewards were normalised."""
+
+
+def read_normalization(content: bytes, observation: Space) -> Normalization:
+    try:
+        saved = _ArraysOnly(io.BytesIO(content)).load()
+        settings: Json = {key: bool(getattr(saved, key)) for key in ("norm_obs", "norm_reward")}
+        settings |= {key: float(getattr(saved, key)) for key in ("clip_obs", "clip_reward")}
+        return Normalization(settings, _statistics(saved, observation) if saved.norm_obs else None)
+    except Mistake:
+        raise
+    except Exception as error:
+        raise Mistake(f"is not a file that VecNormalize saved ({describe(error)})") from None
+
+
+def _statistics(saved: Any, observation: Space) -> tuple[Array, Array]:
+    by_part = saved.obs_rms if isinstance(saved.obs_rms, dict) else {"": saved.obs_rms}
+    means, stds = [], []
+    for name, part in observation.parts or [("", observation)]:
+        if part.is_image:
+            raise Mistake("standardises images, which cannot be imported")
+        if name in by_part:
+            means.append(np.ravel(by_part[name].mean))
+            stds.append(np.sqrt(np.ravel(by_part[name].var) + saved.epsilon))
+        elif part.kind == "box" and np.abs(part.bounds()).max() > saved.clip_obs:
+            raise Mistake(f"has no statistics for {name or 'these observations'}")
+        else:
+            means.append(np.zeros(part.size))
+            stds.append(np.ones(part.size))
+    mean, std = (np.concatenate(each).astype(np.float32) for each in (means, stds))
+    if mean.size != observation.size:
+        raise Mistake(
+            f"has statistics of {mean.size} numbers, for observations of {observation.size}"
+        )
+    return mean, std
+
+
+class _Inert:
+    """Stands in for any class or function, and only keeps the attributes that it is given."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state if isinstance(state, dict) else {})
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        pass
+
+
+class _ArraysOnly(pickle.Unpickler):
+    """Builds NumPy arrays and nothing else, so it needs none of the packages that a file names."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] == "numpy" and name in _ARRAY_BUILDERS:
+            return getattr(importlib.import_module(_ARRAY_BUILDERS[name]), name)
+        return _Inert

@@ -1,0 +1,110 @@
+"""A Stable-Baselines3 policy's state dictionary, under rlfleet's names."""
+
+import re
+
+import numpy as np
+
+from rlfleet.algorithms.blueprint import Blueprint
+from rlfleet.algorithms.policy import Policy
+from rlfleet.errors import Mistake
+from rlfleet.stages.sb3.archive import ON_POLICY, Archive
+from rlfleet.stages.sb3.params import is_sb3_image
+from rlfleet.state import Array, State
+
+Layer = tuple[Array, Array]
+"""A weight and a bias."""
+
+
+def convert(archive: Archive, blueprint: Blueprint) -> State:
+    saved, policy = archive.weights(), Policy(blueprint)
+    if archive.algorithm in ON_POLICY:
+        expln = bool(archive.data["policy_kwargs"].get("use_expln"))
+        weights = _actor_critic(saved, blueprint, expln)
+        extractor = "pi_features_extractor" if _has(saved, "pi_features") else "features_extractor"
+    elif archive.algorithm == "dqn":
+        weights = _named("policy", _layers(saved, "q_net.q_net"))
+        extractor = "q_net.features_extractor"
+    else:
+        weights, extractor = _actor_and_q(saved, blueprint), "actor.features_extractor"
+
+    parts = [f"{extractor}.extractors.{key}" for key, _ in blueprint.observation.parts]
+    for index, network in policy.encoder.networks.items():
+        source = parts[index] if parts else extractor
+        weights |= _named(network.name, _layers(saved, f"{source}.cnn"))
+        weights |= _named(network.dense.name, _layers(saved, f"{source}.linear"))
+    _check_shapes(weights, policy.initial(np.random.default_rng(0)))
+    return _reading_pixels_in_place(weights, blueprint)
+
+
+def _actor_critic(saved: State, blueprint: Blueprint, expln: bool) -> State:
+    shared = _layers(saved, "mlp_extractor.shared_net")
+    outputs = _layers(saved, "action_net")
+    if blueprint.action.kind == "binary":  # a Bernoulli logit z is the pair of logits (0, z)
+        outputs = [(_after_zeros(weight), _after_zeros(bias)) for weight, bias in outputs]
+    weights = _named("policy", shared + _layers(saved, "mlp_extractor.policy_net") + outputs)
+    if blueprint.critic is not None:
+        critic = shared + _layers(saved, "mlp_extractor.value_net") + _layers(saved, "value_net")
+        weights |= _named("value", critic)
+    if (log_std := saved.get("log_std")) is not None:
+        if expln and blueprint.head == "sde":
+            log_std = np.where(log_std > 0, np.log1p(np.log1p(log_std.clip(min=0))), log_std)
+        weights["log_std"] = log_std
+    return weights
+
+
+def _actor_and_q(saved: State, blueprint: Blueprint) -> State:
+    layers = _layers(saved, "actor.latent_pi") + _layers(saved, "actor.mu")
+    for spread in _layers(saved, "actor.log_std"):
+        weight, bias = map(np.concatenate, zip(layers.pop(), spread, strict=True))
+        layers.append((weight, bias))
+    weights = _named("policy", layers)
+    if "actor.log_std" in saved:
+        weights["log_std"] = saved["actor.log_std"]
+    if not blueprint.observation.is_image and not blueprint.cnn_features:
+        for critic in {found[1] for name in saved if (found := re.match(r"critic\.qf(\d+)", name))}:
+            weights |= _named(f"q{critic}", _layers(saved, f"critic.qf{critic}"))
+    return weights
+
+
+def _has(saved: State, prefix: str) -> bool:
+    return any(name.startswith(prefix) for name in saved)
+
+
+def _layers(saved: State, module: str) -> list[Layer]:
+    """Of one layer, or of a sequence of them. A state dictionary keeps their order."""
+    pattern = re.compile(rf"({re.escape(module)}(\.\d+)?)\.bias")
+    stems = [found[1] for name in saved if (found := pattern.fullmatch(name))]
+    return [(saved[f"{stem}.weight"], saved[f"{stem}.bias"]) for stem in stems]
+
+
+def _named(network: str, layers: list[Layer]) -> State:
+    return {
+        f"{network}.{index}.{part}": array
+        for index, layer in enumerate(layers)
+        for part, array in zip(("weight", "bias"), layer, strict=True)
+    }
+
+
+def _after_zeros(rows: Array) -> Array:
+    return np.stack([np.zeros_like(rows), rows], axis=1).reshape(-1, *rows.shape[1:])
+
+
+def _check_shapes(weights: State, expected: State) -> None:
+    for name in sorted(expected.keys() | {name for name in weights if name.startswith("policy.")}):
+        found, needed = (each[name].shape if name in each else None for each in (weights, expected))
+        if found != needed:
+            raise Mistake(
+                f"does not fit this environment: {name} has the shape {found}, and should have "
+                f"{needed}. Give the environment and wrappers that it was trained with."
+            )
+
+
+def _reading_pixels_in_place(weights: State, blueprint: Blueprint) -> State:
+    """Stable-Baselines3 moves an image's channels to the front before an MLP reads it."""
+    space = blueprint.observation
+    if blueprint.cnn_features or not is_sb3_image(space) or np.argmin(space.shape) == 0:
+        return weights
+    height, width, channels = space.shape
+    columns = np.arange(space.size).reshape(channels, height, width).transpose(1, 2, 0).ravel()
+    first = weights.keys() & {"policy.0.weight", "value.0.weight"}
+    return weights | {name: np.ascontiguousarray(weights[name][:, columns]) for name in first}

@@ -1,0 +1,248 @@
+"""Imported agents, against the Stable-Baselines3 models that they came from."""
+
+import io
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+import rlfleet
+from rlfleet.envs.catalogue import make_env
+from rlfleet.envs.spec import EnvSpec
+from rlfleet.spec.experiment import load_experiment
+from tests.support.problems import Quiz, problem
+from tests.support.studies import command, refusal, run, study
+
+
+class Switches(Quiz):
+    observation_space = gymnasium.spaces.Box(-1, 1, (3,))
+    action_space = gymnasium.spaces.MultiBinary(4)
+
+
+class OwnExtractor(FlattenExtractor):
+    pass
+
+
+def network(**kwargs):
+    return {"policy_kwargs": kwargs}
+
+
+SMALL_BUFFER = {"buffer_size": 10}
+SMALL_CNN = {"features_extractor_kwargs": {"features_dim": 16}}
+PICTURE = problem("Corner", side=40, channels=3)
+MODELS = {
+    "ppo": (PPO, "MlpPolicy", "CartPole-v1", {}),
+    "ppo-sde": (PPO, "MlpPolicy", "Pendulum-v1", {"use_sde": True} | network(full_std=False)),
+    "ppo-dict": (PPO, "MultiInputPolicy", problem("EchoBoth"), network(net_arch={"pi": [9]})),
+    "ppo-binary": (PPO, "MlpPolicy", f"{__name__}:Switches", network(net_arch=[])),
+    "ppo-cnn": (PPO, "CnnPolicy", PICTURE, network(**SMALL_CNN, share_features_extractor=False)),
+    "ppo-flat-picture": (PPO, "MlpPolicy", problem("Corner", channels=3), {}),
+    "a2c": (A2C, "MlpPolicy", "Pendulum-v1", network(activation_fn=torch.nn.ELU)),
+    "a2c-picture-in-dict": (A2C, "MultiInputPolicy", problem("Corner", side=36, in_dict=True), {}),
+    "dqn": (DQN, "MlpPolicy", "Acrobot-v1", SMALL_BUFFER),
+    "dqn-cnn": (DQN, "CnnPolicy", PICTURE, SMALL_BUFFER | network(**SMALL_CNN)),
+    "sac": (SAC, "MlpPolicy", "Pendulum-v1", SMALL_BUFFER),
+    "sac-sde": (SAC, "MlpPolicy", "Pendulum-v1", SMALL_BUFFER | {"use_sde": True}),
+    "td3": (TD3, "MlpPolicy", "Pendulum-v1", SMALL_BUFFER | network(net_arch=[12, 8])),
+    "ddpg": (DDPG, "MlpPolicy", "Pendulum-v1", SMALL_BUFFER),
+}
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def saved(kind=PPO, policy="MlpPolicy", env="CartPole-v1", settings=None, file="model.zip"):
+    """A model whose weights are shaken, so that no bias is 0 and actions vary."""
+    env = env if isinstance(env, VecNormalize) else make_env(EnvSpec.parse(env))
+    model = kind(policy, env, seed=3, device="cpu", **settings or {})
+    with torch.no_grad():
+        for weight in model.policy.parameters():
+            spread = 0.01 if weight.ndim == 1 else weight[0].numel() ** -0.5
+            weight += spread * torch.randn_like(weight)
+        if isinstance(env.action_space, gymnasium.spaces.Discrete):  # so that no action always wins
+            last = model.q_net.q_net[-1] if kind is DQN else model.policy.action_net
+            outputs = []
+            with last.register_forward_hook(lambda *call: outputs.append(call[-1])):
+                for observation in samples(env.observation_space):
+                    model.predict(observation, deterministic=True)
+            last.bias -= torch.cat(outputs).mean(0)
+    Path(file).parent.mkdir(exist_ok=True)
+    model.save(file)
+    return model
+
+
+def samples(space):
+    space.seed(0)
+    return [space.sample() for _ in range(30)]
+
+
+def importing(env="CartPole-v1", **settings):
+    return {"import": {"files": "model.zip", "env": env} | settings}
+
+
+def assert_same_actions(model, store, seen=lambda observation: observation, env=None):
+    (row,) = rlfleet.results("study", "agents", store)
+    agent = rlfleet.load_policy("study", "agents", row["run"], store=store)
+    observations = samples(make_env(EnvSpec.parse(env)).observation_space)
+    expected = [model.predict(seen(each), deterministic=True)[0] for each in observations]
+    np.testing.assert_allclose([agent.predict(each) for each in observations], expected, atol=1e-4)
+    assert len(np.unique(expected, axis=0)) > 1
+    return row
+
+
+def rewritten(members, file="model.zip"):
+    """Packs the zip again, with `members` applied to a mapping of its contents."""
+    with zipfile.ZipFile(file) as archive:
+        contents = members({name: archive.read(name) for name in archive.namelist()})
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in contents.items():
+            archive.writestr(name, content)
+
+
+def with_data(**changes):
+    return lambda files: files | {"data": json.dumps(json.loads(files["data"]) | changes)}
+
+
+def with_weights(weights):
+    torch.save(weights, buffer := io.BytesIO())
+    return lambda files: files | {"policy.pth": buffer.getvalue()}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_an_imported_agent_takes_the_actions_of_the_original(name, store):
+    model, env = saved(*MODELS[name]), MODELS[name][2]
+    run(study(agents=importing(env)), store)
+    row = assert_same_actions(model, store, env=env)
+    assert (row["algorithm"], row["seed"]) == (name.partition("-")[0], 3)
+
+
+def test_trpo_is_told_by_its_settings(store):
+    model = saved(A2C)  # sb3-contrib's TRPO saves the same policy class
+    rewritten(with_data(cg_damping=0.02, target_kl=0.03))
+    run(study(agents=importing()), store)
+    row = assert_same_actions(model, store, env="CartPole-v1")
+    assert (row["algorithm"], row["params"]["cg_damping"]) == ("trpo", 0.02)
+
+
+def test_shared_layers_of_old_versions_and_a_repacked_file(store):
+    model = saved(settings=network(net_arch=[12, 8]))
+    old = {}
+    for name, weight in model.policy.state_dict().items():
+        if "value_net.0" not in name:
+            old[name.replace("policy_net.0", "shared_net.0")] = weight
+    rewritten(with_weights(old))
+    rewritten(with_data(policy_kwargs={"net_arch": [12, {"pi": [8], "vf": [8]}]}))
+    rewritten(lambda files: {f"model/{name}": content for name, content in files.items()})
+    run(study(agents=importing()), store)
+    assert_same_actions(model, store, env="CartPole-v1")
+
+
+@pytest.mark.parametrize(
+    ("env", "policy", "options"),
+    [
+        ("Pendulum-v1", "MlpPolicy", {"clip_obs": 3}),
+        (problem("EchoBoth"), "MultiInputPolicy", {"norm_obs_keys": ["bit"]}),
+    ],
+)
+def test_statistics_need_consent_and_are_then_applied(env, policy, options, store, caplog):
+    normalised = VecNormalize(DummyVecEnv([lambda: make_env(EnvSpec.parse(env))]), **options)
+    model = saved(PPO, policy, normalised, {"n_steps": 64, "n_epochs": 1})
+    model.learn(64).save("model.zip")
+    normalised.save("statistics.pkl")
+
+    run(study(agents=importing(env)), store)
+    assert "model.zip was trained under VecNormalize" in caplog.text
+    assert "allow_pickle" in refusal(study(agents=importing(env, vecnormalize="statistics.pkl")))
+    run(study(agents=importing(env, vecnormalize="statistics.pkl", allow_pickle=True)), store)
+    assert assert_same_actions(model, store, normalised.normalize_obs, env)["step"] == 64
+
+
+class LeavesATrace:
+    def __reduce__(self):
+        return Path.touch, (Path("trace"),)
+
+
+def test_nothing_in_a_file_is_run(store):
+    saved()
+    Path("statistics.pkl").write_bytes(pickle.dumps(LeavesATrace()))
+    spec = study(agents=importing(vecnormalize="statistics.pkl", allow_pickle=True))
+    assert "not a file that VecNormalize saved" in refusal(spec)
+    rewritten(with_weights({"log_std": LeavesATrace()}))
+    (failure,) = run(study(agents=importing()), store, may_fail=True).failures
+    assert "model.zip has a policy.pth that is not plain weights" in failure.cause
+    assert not Path("trace").exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "env", "settings"),
+    [
+        (PPO, "CartPole-v1", {"n_steps": 32, "batch_size": 32, "clip_range": 0.1}),
+        (SAC, "Pendulum-v1", {"buffer_size": 99, "learning_starts": 16, "batch_size": 4}),
+    ],
+)
+def test_later_stages_evaluate_and_continue_it(kind, env, settings, store):
+    frozen = {"learning_rate": 0.0} | network(net_arch=[8])
+    saved(kind, env=env, settings=settings | frozen)
+    more = {"train": {"init": {"agents": "agents"}, "steps": 32}}
+    final = {"evaluate": {"agents": ["agents", "more"], "episodes": 2}}
+    run(study(agents=importing(env), more=more, final=final), store)
+    before, after = rlfleet.results("study", "final", store)
+    assert after["params"].items() >= settings.items()
+    assert (after["step"], after["return_mean"]) == (32, before["return_mean"])
+
+
+def test_what_cannot_be_imported_is_refused_with_its_cause():
+    saved(settings=network(features_extractor_class=OwnExtractor))
+    assert "custom part in its network" in refusal(study(agents=importing()))
+    saved(settings=network(activation_fn=torch.nn.Mish))
+    assert "policy_kwargs.activation_fn" in refusal(study(agents=importing()))
+    saved()
+    assert "of 4 number(s), but the environment's are of 6" in refusal(
+        study(agents=importing("Acrobot-v1"))
+    )
+    rewritten(with_data(policy_class={"__module__": "sb3_contrib.tqc.policies"}))
+    assert "policy from sb3_contrib.tqc" in refusal(study(agents=importing()))
+    rewritten(lambda files: files | {"data": "[]"})
+    assert "does not describe" in refusal(study(agents=importing()))
+    Path("model.zip").write_bytes(Path("model.zip").read_bytes()[:-40])
+    assert "not a readable zip file" in refusal(study(agents=importing()))
+
+
+def test_a_spec_for_a_cluster_carries_its_files():
+    saved(settings=network(net_arch=[4]))
+    document = load_experiment(study(agents=importing()), local=False).document
+    assert list(document["spec"]["files"]) == ["model.zip"]
+
+
+def test_the_command_adds_stages_that_other_experiments_can_name(store):
+    def imported(name, stage, *files, env="CartPole-v1"):
+        return command("import", name, stage, *files, "--env", env, "--store", store)
+
+    saved(file="a/model.zip"), saved(A2C, file="b/model.zip")
+    assert imported("zoo", "first", "a/model.zip", "b/model.zip").status == 0
+    saved(DQN, settings=SMALL_BUFFER, file="a/model.zip")
+    short = "{id: CartPole-v1, kwargs: {max_episode_steps: 5}}"
+    assert imported("zoo", "second", "a/model.zip", env=short).status == 0
+
+    run(study(final={"evaluate": {"agents": ["zoo/first", "zoo/second"], "episodes": 1}}), store)
+    rows = rlfleet.results("study", "final", store)
+    assert [row["algorithm"] for row in rows] == ["ppo", "a2c", "dqn"]
+    assert rows[-1]["length_mean"] == 5
+
+    for refused, cause in [
+        (imported("study", "more", "a/model.zip"), "stages of other kinds"),
+        (imported("zoo", "more", "a/modle.zip"), "Did you mean 'model.zip'"),
+        (imported("zoo", "more", "a/model.zip", env="CartPole-v9"), "unknown environment"),
+    ]:
+        assert refused.status == 2
+        assert cause in refused.stderr
