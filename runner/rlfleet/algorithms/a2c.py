@@ -6,7 +6,7 @@ from torch import Tensor
 from rlfleet.algorithms.base import Cohort, Scalars
 from rlfleet.algorithms.on_policy import Batch, OnPolicy
 from rlfleet.algorithms.settings.a2c import A2CSettings
-from rlfleet.nets.optim import Adam, Optimiser, RMSprop, clip_gradient
+from rlfleet.nets.optim import Adam, Optimiser, RMSprop
 from rlfleet.nets.parameters import Parameters
 from rlfleet.state import Parts
 
@@ -33,8 +33,8 @@ class A2C(OnPolicy[A2CSettings]):
         self.weights.backward(
             policy_loss + self.scalar("vf_coef") * value_loss - self.scalar("ent_coef") * entropy
         )
-        clip_gradient(self.weights, self.scalar("max_grad_norm"))
-        self.optimiser.step(learning_rate := self.scalar("learning_rate"))
+        learning_rate = self.scalar("learning_rate")
+        self.optimiser.step(learning_rate, max_norm=self.scalar("max_grad_norm"))
         return {
             "policy_loss": policy_loss.detach(),
             "value_loss": value_loss.detach(),

@@ -35,6 +35,7 @@ class Policy:
         self.actor = Mlp(
             "policy", (inputs, *blueprint.hidden, self.head.outputs), activation, plain
         )
+        self._trunk = replace(self.actor, sizes=self.actor.sizes[:-1])
         self.critic = Mlp("value", (inputs, *(blueprint.critic or ()), 1), activation, plain)
 
     def initial(
@@ -76,8 +77,7 @@ class Policy:
             return self.head.distribution(weights, self.actor(weights, features), None)
         latent, depth = features, len(self.blueprint.hidden)
         if depth:
-            trunk = replace(self.actor, sizes=self.actor.sizes[:-1])
-            latent = ACTIVATIONS[trunk.activation](trunk(weights, features))
+            latent = ACTIVATIONS[self.blueprint.activation](self._trunk(weights, features))
         outputs = linear(weights, f"policy.{depth}", latent)
         return self.head.distribution(weights, outputs, latent)
 
