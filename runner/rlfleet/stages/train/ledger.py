@@ -16,7 +16,7 @@ from rlfleet.stages.train.curve import Curve, ScalarMeans
 from rlfleet.stages.train.judge import Verdict, curve_columns
 from rlfleet.stages.train.run import Run, with_rows
 from rlfleet.stages.train.shelf import shelve
-from rlfleet.state import Parts, State, decode_json, encode_json, load_member, save_member
+from rlfleet.state import Parts, State, decode_json, encode_json, load_member, nested, save_member
 from rlfleet.store.files import decode_arrays, encode_arrays
 from rlfleet.store.records import AgentRecord, File, Record
 
@@ -87,6 +87,11 @@ class Ledger:
                 algorithm.journals()[chunk.journal].write(member, chunk.start, rows)
             load_member(_parts(algorithm, means), member, self._parked)
             self._parked = None
+        elif self.run.parent_team:
+            weights: State = {}
+            for name, checkpoint in self.run.parent_team:
+                weights |= nested(name, read_weights(self._bench.store, checkpoint))
+            algorithm.start_from(member, weights)
         elif self.run.parent:
             algorithm.start_from(member, read_weights(self._bench.store, self.run.parent))
 

@@ -26,6 +26,8 @@ class Run(Task):
     """The id, unless this is only the first part of a run. Resume points are kept under it."""
     until: int | None = None
     """The step at which such a part ends."""
+    parent_team: tuple[tuple[str, Checkpoint], ...] = ()
+    """Instead of `parent`, where a team continues from a team."""
 
     uses_gpu = reports_progress = True
 
@@ -63,16 +65,23 @@ class Run(Task):
 
 
 def make_run(variant: Variant, seed: int, parent: Subject | None, scope: Scope) -> Run:
+    from rlfleet.envs.make import is_team
+
     identity = variant.identity | {"seed": seed}
     label: Json = {"run": None, "agent": None, **env_columns(variant.env)}
     label |= {"algorithm": variant.algorithm, "params": variant.params, "seed": seed}
     label["steps"] = variant.steps
+    mates = parent.mates if parent and is_team(variant.env) else ()
+    team = tuple((each.label["agent"], each.checkpoint) for each in mates)
     if parent:
-        identity["parent"] = parent.checkpoint.weights_sha256
+        sums = {name: checkpoint.weights_sha256 for name, checkpoint in team}
+        identity["parent"] = sums or parent.checkpoint.weights_sha256
         label["parent"] = {key: parent.label[key] for key in ("run", "agent", "step")}
     label["run"] = run = scope.task_id(identity, uses_user_code=variant.uses_user_code)
-    start = parent.checkpoint if parent else None
-    return Run(id=run, whole_id=run, label=label, variant=variant, seed=seed, parent=start)
+    start = parent.checkpoint if parent and not team else None
+    return Run(
+        id=run, whole_id=run, label=label, variant=variant, seed=seed, parent=start, parent_team=team
+    )
 
 
 def first_part(run: Run, until: int | None) -> Run:

@@ -94,10 +94,15 @@ class Train(Recipe, Stage):
 
 
 def _runs(layers: list[Layer], parents: Sequence[Subject | None], scope: Scope) -> Iterator[Run]:
+    teams: set[str] = set()  # each of a team's agents leads to the same run
     for parent in parents:
         label = parent.label if parent else {}
         breed = Breed(parent.env, label["algorithm"], label["params"]) if parent else None
         variant = make_variant(layers, breed, scope)
         assert variant, "a job that runs here can load every algorithm"
         for seed in variant.recipe.seeds or [label.get("seed") or 0]:
-            yield make_run(variant, seed, parent, scope)
+            run = make_run(variant, seed, parent, scope)
+            if run.id not in teams:
+                yield run
+            if run.parent_team:
+                teams.add(run.id)
