@@ -32,7 +32,9 @@ def nested_models(field):
 def field_rows(model, prefix="", defaults=None, seen=()):
     for name, field in model.model_fields.items():
         key, nested = prefix + (field.alias or name), nested_models(field)
-        default = getattr(defaults, name) if defaults else field.get_default(call_default_factory=True)
+        default = (
+            getattr(defaults, name) if defaults else field.get_default(call_default_factory=True)
+        )
         if field.is_required() and not defaults:
             shown = "required"
         elif isinstance(default, BaseModel) or default in (None, (), {}):
@@ -77,7 +79,11 @@ def pages():
             section(f"`{name}`", ALGORITHMS.load(name)) for name in ALGORITHMS.built_in
         ],
         ("commands.md", "Commands"): [
-            *(command_section(name, each) for name, each in sorted(commands.items()) if not each.hidden),
+            *(
+                command_section(name, each)
+                for name, each in sorted(commands.items())
+                if not each.hidden
+            ),
             "## Time limits\n\n" + table(["Variable", "Seconds", "Meaning"], durations),
         ],
     }

@@ -1,9 +1,13 @@
 """What running a stage and planning one have in common."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from rlfleet.documents import Document
+from rlfleet.errors import within
 from rlfleet.hashing import identify
-from rlfleet.spec.experiment import Experiment
+from rlfleet.settings import Json
+from rlfleet.spec.experiment import Experiment, NamedStage
 from rlfleet.stages.base import Scope
 from rlfleet.stages.tasks import Task
 from rlfleet.store import Store
@@ -23,13 +27,22 @@ def take_snapshot(experiment: Experiment, store: Store) -> Snapshot:
     return Snapshot(name=experiment.name, hash=digest, document=experiment.document, pins=pins)
 
 
-class BaseContext:
+class BaseContext(ABC):
     """The `Context` of each stage in turn, but for `perform`."""
 
     def __init__(self, experiment: Experiment, store: Store, snapshot: Snapshot) -> None:
         self.scope: Scope = experiment.scope
         self.store, self._pins = store, snapshot.pins
         self._entries: dict[str, list[Entry]] = {}
+
+    def table_of(self, stage: NamedStage) -> list[Json]:
+        """Runs a stage. Some mistakes show only now, such as in what another experiment holds."""
+        self._entries[stage.name] = []
+        with Document(None, f"Stage '{stage.name}'").locating(), within(stage.kind):
+            return stage.settings.run(self)
+
+    @abstractmethod
+    def perform(self, tasks: Sequence[Task], *, replacing: Sequence[str] = ()) -> list[Entry]: ...
 
     def entries(self, stage: str) -> list[Entry]:
         if stage not in self._entries:

@@ -92,10 +92,10 @@ class _Job(BaseContext):
         self.failures: list[Failure] = []
 
     def run(self, stage: NamedStage) -> None:
-        self._stage, self._entries[stage.name] = stage, []
+        self._stage = stage
         self._resumes_as: dict[str, str] = {}
         self._ended_before = self._stored.has_ended(stage.name)
-        rows = stage.settings.run(self)
+        rows = self.table_of(stage)
         self._stored.record_stage(stage.name, stage.kind, self._planned(), rows)
 
     def perform(self, tasks: Sequence[Task], *, replacing: Sequence[str] = ()) -> list[Entry]:

@@ -41,9 +41,9 @@ class _NeedsWork(Exception):
 def plan_experiment(experiment: Experiment, store: Store, workers: int) -> list[StagePlan]:
     planner = _Planner(experiment, store, workers)
     for stage in experiment.stages:
-        planner.begin(StagePlan(stage.name, stage.kind))
+        planner.plans.append(StagePlan(stage.name, stage.kind))
         try:
-            stage.settings.run(planner)
+            planner.table_of(stage)
         except _NeedsWork:
             planner.unfinished.add(stage.name)
     return planner.plans
@@ -55,10 +55,6 @@ class _Planner(BaseContext):
         self._workers = workers
         self.plans: list[StagePlan] = []
         self.unfinished: set[str] = set()
-
-    def begin(self, plan: StagePlan) -> None:
-        self.plans.append(plan)
-        self._entries[plan.name] = []
 
     def entries(self, stage: str) -> list[Entry]:
         if stage in self.unfinished:

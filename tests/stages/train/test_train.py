@@ -161,3 +161,12 @@ def test_rollout_records_trajectories_and_videos(store, video):
     frames = iio.imread(read(row["video"]), extension=f".{video}", index=None)
     assert len(frames) == row["length"]
     assert (frames[0] != frames[-1]).any()
+
+
+def test_a_mistake_that_only_the_job_can_see_names_its_stage(store):
+    run(study("first", agents=training()), store)
+    more = {"init": {"agents": "first/agents"}, "steps": 64, "params": {"gama": 1}}
+    with pytest.raises(InputError, match=r"Stage 'more': train\.params\.gama = 1: .*'gamma'"):
+        run(study(more={"train": more}), store)
+    with pytest.raises(InputError, match="Did you mean 'agents'"):
+        run(study(final={"evaluate": {"agents": "first/agent"}}), store)

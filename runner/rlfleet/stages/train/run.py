@@ -80,7 +80,13 @@ def make_run(variant: Variant, seed: int, parent: Subject | None, scope: Scope) 
     label["run"] = run = scope.task_id(identity, uses_user_code=variant.uses_user_code)
     start = parent.checkpoint if parent and not team else None
     return Run(
-        id=run, whole_id=run, label=label, variant=variant, seed=seed, parent=start, parent_team=team
+        id=run,
+        whole_id=run,
+        label=label,
+        variant=variant,
+        seed=seed,
+        parent=start,
+        parent_team=team,
     )
 
 

@@ -18,6 +18,7 @@ from rlfleet.stages.train.search import Candidate, Search
 from rlfleet.stages.train.variants import (
     Layer,
     check_count,
+    check_recipe,
     check_variant,
     combinations,
     make_variant,
@@ -42,9 +43,11 @@ class Train(Recipe, Stage):
     def check(self, scope: Scope) -> Outline:
         with within("init"):
             parents = self.init.breeds(scope) if self.init else (None,)
-        if parents is None:
+        contests = list(self._contests(copies=len(parents or [None])))
+        if parents is None:  # the rest depends on agents that only the job can look at
+            for layers in itertools.chain(*contests):
+                check_recipe(layers, scope)
             return None
-        contests = list(self._contests(copies=len(parents)))
         breeds: list[Breed] = []
         checked: set[str] = set()
         runs, complete = 0, True

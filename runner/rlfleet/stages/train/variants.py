@@ -104,15 +104,28 @@ def check_count(runs: int) -> None:
         raise Mistake(f"asks for {runs:,} runs or more, past the limit of {limits.RUNS:,}")
 
 
-def make_variant(layers: Sequence[Layer], parent: Breed | None, scope: Scope) -> Variant | None:
-    """Lays each layer over the ones before. None if the algorithm cannot be loaded here."""
+def _recipe(layers: Sequence[Layer]) -> Recipe:
+    """Lays each layer over the ones before."""
     data: Json = {}
     for path, value, _ in sorted(layers, key=lambda layer: len(layer.path)):
         for key in reversed(path):
             value = {key: value}
         data = _overlaid(data, value)
+    return Recipe.parse(data)
+
+
+def check_recipe(layers: Sequence[Layer], scope: Scope) -> None:
+    """What can be checked without knowing the parent. It also has the Zoo's file shipped."""
     with _tracing(layers):
-        recipe = Recipe.parse(data)
+        if path := _recipe(layers).params_from:
+            with within("params_from"):
+                scope.files.read(path)
+
+
+def make_variant(layers: Sequence[Layer], parent: Breed | None, scope: Scope) -> Variant | None:
+    """None if the algorithm cannot be loaded here."""
+    with _tracing(layers):
+        recipe = _recipe(layers)
         env = _required("env", recipe.env or (parent and parent.env))
         algorithm = _required("algorithm", recipe.algorithm or (parent and parent.algorithm))
         if recipe.stop and not recipe.eval:
