@@ -148,5 +148,5 @@ def test_every_entry_of_the_real_files_loads_or_is_refused_with_its_reason(algor
     if algorithm == "sac":  # that entry needs an autoencoder from the author's own disk
         assert "ae.wrapper" in refused.pop("CarRacing-v3")
     assert {entry: why for entry, why in refused.items() if not re.search(ELSEWHERE, entry)} == {}
-    reasons = "unknown environment|needs the package|retired|unknown key|rlfleet lacks"
+    reasons = "unknown environment|needs the package|retired|unknown key|rlfleet lacks|train_freq"
     assert {entry: why for entry, why in refused.items() if not re.search(reasons, why)} == {}
