@@ -20,6 +20,13 @@ CASES = {
         "params": Q | {"n_atoms": 11},
         "grid": {"prioritized_replay_alpha": [0.3, 0.9]},
     },
+    "dqn-hindsight": {
+        "algorithm": "dqn",
+        "env": {"id": "examples.hindsight.bit_flip:BitFlip", "kwargs": {"bits": 4}},
+        "steps": 48,
+        "params": Q | {"replay_buffer_class": "HerReplayBuffer", "double_q": True},
+        "grid": {"exploration_final_eps": [0, 1]},
+    },
     "sac": {
         "algorithm": "sac",
         "env": PENDULUM,
