@@ -16,7 +16,7 @@ def _name(name: str) -> str:
     name = unicodedata.normalize("NFC", name)
     if not 0 < len(name) <= limits.NAME_LENGTH or name != name.strip():
         raise ValueError(f"should have 1 to {limits.NAME_LENGTH} characters, and no outer spaces")
-    if not name.isprintable() or "/" in name or "@" in name:
+    if any(each in "/@" or unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") for each in name):
         raise ValueError("should hold no '/', '@' or control character")
     return name
 
