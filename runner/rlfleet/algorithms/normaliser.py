@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from rlfleet.algorithms.base import Cohort
@@ -66,14 +67,13 @@ class Normaliser(Composite):
             raw = np.clip(raw / self._returns.std, -limit, limit)
         return raw.astype(np.float32)
 
-    def statistics(self) -> dict[str, Tensor]:
+    def statistics(self, *, on_host: bool = False) -> dict[str, Tensor]:
         """For `Policy.inputs`, and for checkpoints."""
         if not self._settings.norm_obs:
             return {}
         both = np.array([self._observations.mean, self._observations.std], np.float32)
-        return dict(
-            zip((OBSERVATION_MEAN, OBSERVATION_STD), self._cohort.tensor(both), strict=True)
-        )
+        mean, std = torch.from_numpy(both) if on_host else self._cohort.tensor(both)
+        return {OBSERVATION_MEAN: mean, OBSERVATION_STD: std}
 
     def start_from(self, member: int, parent: State) -> None:
         if self._settings.norm_obs and OBSERVATION_MEAN in parent:

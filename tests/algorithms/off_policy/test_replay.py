@@ -72,6 +72,17 @@ def test_returns_stop_at_episode_ends_absences_and_the_newest_step(steps, n_step
             assert batch.outcomes[index] == covered[-1].outcomes[at]
 
 
+@pytest.mark.parametrize("compact", [False, True])
+def test_an_abandoned_episode_is_not_joined_to_the_next(compact):
+    buffer, no = make_buffer(n_steps=3, compact=compact), np.zeros(SHAPE, bool)
+    for time in (1, 2, 3, 101, 102, 103):
+        before, after = (np.full((*SHAPE, 1), each) for each in (time, time + 1))
+        buffer.add(before, before, Transition(after, np.ones(SHAPE), no, no, after))
+    batch = buffer.experience(Uniform(buffer, streams()).draw(100, 0)[0])
+    assert (batch.observations == batch.actions).all()
+    assert set((batch.outcomes - batch.observations).ravel()) <= {1, 2, 3}
+
+
 def make_sampler(kind, buffer, alpha=1.0, beta=0.5):
     if kind == "uniform":
         return Uniform(buffer, streams())

@@ -62,13 +62,15 @@ class ReplayBuffer(Ring):
         """Takes what was acted on, what was done and what came of it, each [members, envs, ...]."""
         ended = transition.terminated | transition.truncated
         usable = np.ones_like(ended) if transition.active is None else transition.active
-        if self._compact:
-            usable = usable & (transition.terminated | ~ended)
         last = {
             name: self.columns[name][:, (self.length - 1) % self.capacity]
-            for name in ("ended", "usable", "starts")
+            for name in ("outcomes", "ended", "usable", "starts")
         }
-        goes_on = usable & last["usable"] & ~last["ended"]
+        # An environment that is not deterministic drops its open episodes when a run resumes.
+        follows = (observations == last["outcomes"]).all(axis=2)
+        if self._compact:
+            usable = usable & follows & (transition.terminated | ~ended)
+        goes_on = follows & usable & last["usable"] & ~last["ended"]
         self.append(
             observations=observations,
             outcomes=transition.observations if self._compact else transition.outcomes,
