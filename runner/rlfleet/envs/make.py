@@ -13,7 +13,7 @@ from rlfleet.envs.spaces import Spaces
 from rlfleet.envs.spec import EnvSpec
 from rlfleet.envs.teams.adapter import TeamAdapter, is_pettingzoo
 from rlfleet.envs.teams.simulator import Roster, TeamSimulator
-from rlfleet.errors import Mistake, describe, suggest
+from rlfleet.errors import Mistake, RlfleetError, describe, suggest
 from rlfleet.registry import require, resolve
 
 _known_layouts: dict[EnvSpec, Spaces | Roster] = {}
@@ -46,6 +46,8 @@ def is_team(env: EnvSpec) -> bool:
 def make_simulator(
     env: EnvSpec, slots: int, *, metrics: Sequence[str] = (), render: bool = False
 ) -> Simulator:
+    if _is_built_in_team(env):
+        raise RlfleetError(f"{env.id} is a team environment, and this work is for a single agent.")
     if is_batched(env) and not (render and env.id in CLASSIC):
         simulator: Simulator = resolve((CLASSIC | OWN)[env.id])(slots, **env.kwargs)
         return simulator

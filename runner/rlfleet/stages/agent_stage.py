@@ -1,12 +1,16 @@
 """The base of the stages that play episodes with trained agents."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 from rlfleet.envs.spec import EnvSpec
-from rlfleet.errors import within
+from rlfleet.errors import InputError, Mistake, within
 from rlfleet.settings import Count, Json, Natural
 from rlfleet.stages.agents import AgentChoice, Subject, env_columns
 from rlfleet.stages.base import Context, Outline, Scope, Stage
+from rlfleet.stages.scenes import Scene
+
+_FOR_ONE_AGENT = "is a team environment. Only `evaluate` and `rollout` play teams."
 
 
 class AgentStage(AgentChoice, Stage):
@@ -21,19 +25,31 @@ class AgentStage(AgentChoice, Stage):
     metrics: tuple[str, ...] = ()
     """Keys of the environment's `info` to sum over each episode."""
 
+    plays_teams: ClassVar[bool] = False
+
     @property
     def seeds(self) -> range:
         return range(self.env_seed, self.env_seed + self.episodes)
 
     def check(self, scope: Scope) -> Outline:
-        self.breeds(scope)
+        breeds = self.breeds(scope)
         if self.env:
             with within("env"):
                 scope.check_env(self.env)
+        envs = [self.env] if self.env else [breed.env for breed in breeds or ()]
+        if scope.local and (team := self._unplayable(envs)):
+            raise Mistake(f"{team.id} {_FOR_ONE_AGENT}", ("env" if self.env else "agents",))
         return ()
+
+    def _unplayable(self, envs: list[EnvSpec]) -> EnvSpec | None:
+        from rlfleet.envs.make import is_team
+
+        return None if self.plays_teams else next(filter(is_team, envs), None)
 
     def subjects(self, context: Context) -> list[Subject]:
         chosen = super().subjects(context)
+        if team := self._unplayable([self.env or each.env for each in chosen]):
+            raise InputError(f"{team.id} {_FOR_ONE_AGENT}")
         if self.env is None:
             return chosen
         moved = env_columns(self.env)
@@ -41,6 +57,11 @@ class AgentStage(AgentChoice, Stage):
             replace(each, env=self.env, label=_without_options(each.label) | moved)
             for each in chosen
         ]
+
+    def play_id(self, context: Context, played: Subject | Scene) -> str:
+        if isinstance(played, Scene):
+            return self.task_id(context, *played.players.values(), **played.names)
+        return self.task_id(context, played)
 
     def task_id(self, context: Context, *subjects: Subject, **more: object) -> str:
         """Hashes these settings and the weights read, but not how the agents were chosen."""

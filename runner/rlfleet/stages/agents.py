@@ -3,7 +3,7 @@
 import statistics
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -50,6 +50,8 @@ class Subject:
     env: EnvSpec
     blueprint: Json
     checkpoint: Checkpoint
+    mates: "tuple[Subject, ...]" = field(default=(), repr=False)
+    """If it was trained in a team environment: all agents of its run at this step, itself too."""
 
     @property
     def identity(self) -> Json:
@@ -70,7 +72,8 @@ def env_columns(env: EnvSpec) -> Json:
 
 def setting_of(label: Json) -> str:
     """What agents that differ only in their seed have in common."""
-    return canonical_json([label.get(key) for key in ("env", "env_options", "algorithm", "params")])
+    keys = "env", "env_options", "algorithm", "params", "steps"
+    return canonical_json([label.get(key) for key in keys])
 
 
 class Selection(Settings):
@@ -79,7 +82,8 @@ class Selection(Settings):
     stage: str
     """An earlier stage, or `other-experiment/stage`."""
     where: Json = Field(default_factory=dict)
-    """Values, or lists of values, of `run`, `agent`, `env`, `algorithm`, `seed` or a setting."""
+    """Values, or lists of values, of `run`, `agent`, `team`, `env`, `algorithm`, `seed` or a
+    setting."""
     top_settings: Count | None = None
     """Keep every seed of this many settings, ranked by their mean score."""
     top: Count | None = None
@@ -121,7 +125,7 @@ class Selection(Settings):
 
     def choose(self, entries: Sequence[Entry]) -> list[tuple[Json, AgentRecord]]:
         found = [
-            (label | {"agent": agent.name}, agent)
+            (label | {"agent": agent.name} | ({"team": agent.team} if agent.team else {}), agent)
             for _, label, record in entries
             if record and record.succeeded
             for agent in record.agents
@@ -133,6 +137,8 @@ class Selection(Settings):
                 f" '{k}' is unknown. {suggest(k, keys)}" for k in self.where.keys() - keys
             )
             raise InputError(f"No agent of '{self.stage}' matches {self.where}.{hints}")
+        if (self.top or self.top_settings) and any(label.get("finalist") for label, _ in chosen):
+            chosen = [(label, agent) for label, agent in chosen if label.get("finalist")]
         if self.top_settings:
             scores: dict[str, list[float]] = {}
             for label, agent in chosen:
@@ -195,14 +201,27 @@ class AgentChoice(Settings):
         return None if None in outlines else known
 
     def subjects(self, context: Context) -> list[Subject]:
-        return [
-            Subject(
-                label | {"step": checkpoint.step},
-                EnvSpec.parse(agent.env),
-                agent.blueprint,
-                checkpoint,
-            )
-            for selection in self.agents
-            for label, agent in selection.choose(context.entries(selection.source))
-            for checkpoint in pick(agent, self.checkpoints)
-        ]
+        subjects = []
+        for selection in self.agents:
+            entries = context.entries(selection.source)
+            teams = _teams_by_run_and_step(entries)
+            for label, agent in selection.choose(entries):
+                for checkpoint in pick(agent, self.checkpoints):
+                    mates = teams.get((label["run"], checkpoint.step), ())
+                    subjects.append(replace(_subject(label, agent, checkpoint), mates=mates))
+        return subjects
+
+
+def _subject(label: Json, agent: AgentRecord, checkpoint: Checkpoint) -> Subject:
+    label = label | {"agent": agent.name, "step": checkpoint.step}
+    return Subject(label, EnvSpec.parse(agent.env), agent.blueprint, checkpoint)
+
+
+def _teams_by_run_and_step(entries: Sequence[Entry]) -> dict[tuple[str, int], tuple[Subject, ...]]:
+    teams: dict[tuple[str, int], tuple[Subject, ...]] = {}
+    for _, label, record in entries:
+        for agent in record.agents if record else ():
+            for checkpoint in agent.checkpoints if agent.team else ():
+                key = label["run"], checkpoint.step
+                teams[key] = *teams.get(key, ()), _subject(label, agent, checkpoint)
+    return teams

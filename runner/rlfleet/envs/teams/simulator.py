@@ -51,6 +51,20 @@ class Roster:
             groups.setdefault((team_by_name(self.names[seat]), self.spaces[seat]), []).append(seat)
         return list(groups.values())
 
+    def cast(self, agents: Sequence[str]) -> list[str]:
+        """Who takes each seat: its namesake, or else its team's agents in turn, or a sole agent."""
+        cast = list(self.names)
+        for team, seats in self.teams.items():
+            able = [name for name in agents if len(agents) == 1 or team_by_name(name) == team]
+            if not able:
+                raise RlfleetError(
+                    f"None of the agents ({', '.join(agents)}) belongs to the team '{team}'."
+                )
+            for turn, seat in enumerate(seats):
+                if cast[seat] not in able:
+                    cast[seat] = able[turn % len(able)]
+        return cast
+
     @cached_property
     def observation_size(self) -> int:
         return max(each.observation.size for each in self.spaces)

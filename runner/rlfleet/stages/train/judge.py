@@ -1,17 +1,24 @@
 """Periodic evaluation during training. It touches neither weights nor training streams."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from rlfleet.algorithms.evaluator import play
 from rlfleet.algorithms.policy import Agents
+from rlfleet.algorithms.teams.evaluator import known_mean, play_team
+from rlfleet.envs.make import is_team, roster_of
 from rlfleet.envs.spec import EnvSpec
 from rlfleet.seeding import derive
 from rlfleet.stages.train.recipe import PeriodicEvaluation
+from rlfleet.state import Array
 
 Verdict = dict[str, dict[str, float]]
-"""By agent: the mean `return`, and the mean of each metric."""
+"""By agent: the mean `return`, and the mean of each metric.
+
+Agents that played together share one entry, so that they also share their best checkpoint.
+"""
 
 
 def evaluation_seeds(seed: int, episodes: int) -> list[int]:
@@ -28,10 +35,18 @@ def judge(
 ) -> list[Verdict]:
     """A verdict for each member of `agents`, whose runs have these `seeds`."""
     episodes = np.array([evaluation_seeds(seed, settings.episodes) for seed in seeds])
+    env = settings.env or training_env
     verdicts: list[Verdict] = [{} for _ in seeds]
+    if is_team(env):
+        together = is_team(training_env)
+        for cast in [agents] if together else [{name: each} for name, each in agents.items()]:
+            scores = _team_scores(settings, env, cast, episodes, alive)
+            for verdict, shared in zip(verdicts, scores, strict=True):
+                verdict |= dict.fromkeys(cast, shared)
+        return verdicts
     for name, stacked in agents.items():
         played = play(
-            settings.env or training_env,
+            env,
             stacked,
             episodes,
             deterministic=settings.deterministic,
@@ -41,15 +56,51 @@ def judge(
         sums = {"return": played.returns} | played.metrics
         for member, verdict in enumerate(verdicts):
             verdict[name] = {key: float(values[member].mean()) for key, values in sums.items()}
+    if is_team(training_env):  # they played alone, but a team's checkpoints stay together
+        return [dict.fromkeys(verdict, _pooled(verdict)) for verdict in verdicts]
     return verdicts
 
 
-def curve_columns(verdict: Verdict) -> dict[str, float]:
+def _team_scores(
+    settings: PeriodicEvaluation,
+    env: EnvSpec,
+    agents: Mapping[str, Agents],
+    episodes: Array,
+    alive: Callable[[], None],
+) -> list[dict[str, float]]:
+    played = play_team(
+        env,
+        agents,
+        episodes,
+        deterministic=settings.deterministic,
+        metrics=settings.metrics,
+        watch=lambda _: alive(),
+    )
+    roster = roster_of(env)
+    groups = {"return": roster.teams[settings.team] if settings.team else list(range(len(roster)))}
+    if len(roster.teams) > 1:
+        groups |= {f"return/{team}": seats for team, seats in roster.teams.items()}
+    groups |= {f"return/{name}": [seat] for seat, name in enumerate(roster.names)}
+
+    def mean_return(member: int, seats: list[int]) -> float:
+        returns = played.team_returns(member, seats)
+        return float(returns.mean()) if len(returns) else math.nan
+
+    return [
+        {key: mean_return(member, seats) for key, seats in groups.items()}
+        | {name: known_mean(sums[member]) for name, sums in played.metrics.items()}
+        for member in range(len(episodes))
+    ]
+
+
+def _pooled(verdict: Verdict) -> dict[str, float]:
     """Means over the agents, and each agent's own return where there are several."""
-    columns = {
-        f"eval_{key}": float(np.mean([scores[key] for scores in verdict.values()]))
-        for key in next(iter(verdict.values()))
-    }
-    if len(verdict) > 1:
-        columns |= {f"eval_return/{name}": scores["return"] for name, scores in verdict.items()}
-    return columns
+    first, *others = entries = list(verdict.values())
+    if all(scores is first for scores in others):
+        return first
+    means = {key: float(np.mean([scores[key] for scores in entries])) for key in first}
+    return means | {f"return/{name}": scores["return"] for name, scores in verdict.items()}
+
+
+def curve_columns(verdict: Verdict) -> dict[str, float]:
+    return {f"eval_{key}": value for key, value in _pooled(verdict).items()}

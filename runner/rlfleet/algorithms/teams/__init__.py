@@ -1,0 +1,1 @@
+"""Algorithms for several agents in one scene, and what they share."""

@@ -1,0 +1,172 @@
+"""Scoring stacked teams on given episode seeds."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rlfleet.algorithms.evaluator import MAX_EPISODE_STEPS, add_reported
+from rlfleet.algorithms.policy import Agents
+from rlfleet.envs.make import is_batched, make_team_simulator, roster_of
+from rlfleet.envs.simulator import EnvFault
+from rlfleet.envs.spec import EnvSpec
+from rlfleet.envs.teams.simulator import Roster, Sight, TeamSimulator, TeamStep
+from rlfleet.errors import MemberFault, RlfleetError
+from rlfleet.seeding import generator
+from rlfleet.state import Array
+
+_BATCHED_PAIRS, _ADAPTER_SLOTS = 1 << 18, 64  # a scene's work grows with its pairs of agents
+_NOISE_STEPS = 32  # how many steps of noise an episode draws at a time
+
+
+@dataclass(frozen=True)
+class TeamEpisodes:
+    """Each array is [members, episodes, seats]. A return is NaN if an action was not finite."""
+
+    returns: Array
+    lengths: Array
+    """The steps in which the agent acted: 0 if it never appeared."""
+    metrics: dict[str, Array]
+    """Sums over each episode."""
+
+    def team_returns(self, member: int, seats: Sequence[int]) -> Array:
+        """The mean over those of `seats` that took part, for each episode in which any did."""
+        counts = (self.lengths[member][:, seats] > 0).sum(axis=1)
+        totals = self.returns[member][:, seats].sum(axis=1)
+        return totals[counts > 0] / counts[counts > 0]  # type: ignore[no-any-return]
+
+
+class TeamMoment(NamedTuple):
+    """One step of the episodes that are still going, a row for each."""
+
+    time: int
+    sight: Sight
+    actions: Array
+    step: TeamStep
+    simulator: TeamSimulator
+
+
+def known_mean(values: Array) -> float:
+    """Of the values that are not NaN, and NaN if there is none."""
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if known.size else math.nan
+
+
+def play_team(
+    env: EnvSpec,
+    agents: Mapping[str, Agents],
+    seeds: Sequence[int] | Array,
+    *,
+    deterministic: bool = True,
+    metrics: Sequence[str] = (),
+    render: bool = False,
+    watch: Callable[[TeamMoment], None] | None = None,
+) -> TeamEpisodes:
+    """Plays an episode for each of `seeds`: [episodes] for all members, or [members, episodes].
+
+    `agents` are by name, and take their seats as `Roster.cast` says.
+    """
+    roster = roster_of(env)
+    players = [agents[name] for name in roster.cast(list(agents))]
+    _check_fit(players, roster, env)
+    table = np.broadcast_to(seeds, (players[0].members, np.shape(seeds)[-1]))
+    members, episodes, _ = shape = *table.shape, len(roster)
+    capacity = _ADAPTER_SLOTS
+    if is_batched(env) and not render:
+        capacity = max(1, _BATCHED_PAIRS // max(16, len(roster) ** 2))
+    width = min(episodes, capacity)
+    height = min(members, capacity // width)
+    played = TeamEpisodes(
+        np.zeros(shape), np.zeros(shape, np.int64), {n: np.full(shape, math.nan) for n in metrics}
+    )
+    simulator = make_team_simulator(env, height * width, metrics=metrics, render=render)
+    with closing(simulator):
+        for top in range(0, members, height):
+            rows = slice(top, top + height)
+            chosen = [each.select(rows) for each in players]
+            for left in range(0, episodes, width):
+                block = _Block(simulator, chosen, table[rows, left : left + width], deterministic)
+                try:
+                    block.play(top, left, played, watch)
+                except EnvFault as fault:
+                    raise MemberFault(str(fault), top + fault.slot // block.width) from fault
+    for name, sums in played.metrics.items():
+        if np.isnan(sums).all() and np.isfinite(played.returns).any():
+            raise RlfleetError(f"{env.id} never reported the metric '{name}' in its info.")
+    return played
+
+
+def _check_fit(players: Sequence[Agents], roster: Roster, env: EnvSpec) -> None:
+    for name, (observation, action), player in zip(
+        roster.names, roster.spaces, players, strict=True
+    ):
+        blueprint = player.policy.blueprint
+        own = blueprint.observation.size, blueprint.action.action_size, blueprint.action.categories
+        if own != (observation.size, action.action_size, action.categories):
+            raise RlfleetError(
+                f"The agent was trained on other spaces than those of {name} in {env.id}."
+            )
+
+
+class _Block:
+    """As many episodes as the simulator holds at once: slot = member × width + episode."""
+
+    def __init__(
+        self, simulator: TeamSimulator, players: list[Agents], seeds: Array, deterministic: bool
+    ) -> None:
+        self._simulator, self._players, self._seeds = simulator, players, seeds
+        self.width = seeds.shape[1]
+        distinct, self._stream_of = np.unique(seeds, return_inverse=True)
+        self._streams = [] if deterministic else [generator(int(s), "actions") for s in distinct]
+        self._noise: list[Array] = []  # by seat
+
+    def play(
+        self, top: int, left: int, played: TeamEpisodes, watch: Callable[[TeamMoment], None] | None
+    ) -> None:
+        slots = np.arange(self._seeds.size)
+        observations, present = self._simulator.reset(slots, self._seeds.ravel().tolist())
+        present = present.copy()
+        for time in range(MAX_EPISODE_STEPS):
+            actions = self._act(observations, present, time)[slots]
+            where = top + slots // self.width, left + slots % self.width
+            if not (valid := np.isfinite(actions).all(axis=(1, 2))).all():
+                played.returns[where[0][~valid], where[1][~valid]] = math.nan
+                present[slots[~valid]] = False
+                slots, actions = slots[valid], actions[valid]
+                where = where[0][valid], where[1][valid]
+                if not len(slots):
+                    return
+            step = self._simulator.step(slots, actions)
+            played.returns[where] += step.rewards
+            played.lengths[where] += present[slots]
+            for name in played.metrics.keys() & step.metrics.keys():
+                add_reported(played.metrics[name], where, step.metrics[name])
+            if watch:
+                sight = Sight(observations[slots], present[slots])
+                watch(TeamMoment(time, sight, actions, step, self._simulator))
+            observations[slots], present[slots] = step.observations, step.present
+            slots = slots[step.present.any(axis=1)]
+            if not len(slots):
+                return
+        raise RlfleetError(f"An episode has not ended after {MAX_EPISODE_STEPS:,} steps.")
+
+    def _act(self, observations: Array, present: Array, time: int) -> Array:
+        """[slots, seats, action size], and zero for absent agents."""
+        roster = self._simulator.roster
+        if self._streams and time % _NOISE_STEPS == 0:
+            self._noise = [
+                np.stack([policy.head.noise(random, _NOISE_STEPS) for random in self._streams])
+                for policy, _ in self._players
+            ]
+        actions = np.zeros((*present.shape, roster.action_size), np.float32)
+        for seat in np.flatnonzero(present.any(axis=0)).tolist():
+            policy, weights = self._players[seat]
+            seen = roster.observed(observations[:, seat], seat).reshape(*self._seeds.shape, -1)
+            noise = self._noise[seat][self._stream_of, time % _NOISE_STEPS] if self._noise else None
+            samples = policy.act(weights, seen, noise).reshape(len(actions), -1)
+            chosen = policy.head.to_env(samples)
+            actions[:, seat, : chosen.shape[1]] = np.where(present[:, seat, None], chosen, 0)
+        return actions

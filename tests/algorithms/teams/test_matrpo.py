@@ -1,0 +1,138 @@
+"""MATRPO, its consensus and its baselines."""
+
+import numpy as np
+import pytest
+import torch
+
+import rlfleet
+from rlfleet.algorithms.base import Cohort
+from rlfleet.algorithms.policy import Policy
+from rlfleet.algorithms.settings.matrpo import MATRPOSettings
+from rlfleet.algorithms.teams.consensus import Consensus
+from rlfleet.algorithms.teams.matrpo import MATRPO, LocalProblem, standardised
+from rlfleet.algorithms.trust_region import natural_step
+from rlfleet.envs.make import roster_of
+from rlfleet.envs.spec import EnvSpec
+from tests.support.scenes import CHASE, NAVIGATION, TINY_MATRPO, scene
+from tests.support.studies import refusal, run, study
+
+RING = [(0, 1), (1, 2), (2, 0)]
+
+
+def team_of(env, **params):
+    settings = MATRPOSettings.parse(TINY_MATRPO | params)
+    return MATRPO(Cohort(EnvSpec.parse(env), [0], [settings], 1000))
+
+
+@pytest.mark.parametrize("edges", [RING, [(0, 1), (2, 1), (0, 2)]])
+def test_scalar_costs_meet_at_their_mean(edges):
+    """Each node minimises ½(x − c)² and its penalty exactly, by one Newton step from 0."""
+    zero = torch.zeros(1, 1, 1, dtype=torch.float64)
+    consensus, values = Consensus(edges, torch.ones(1), zero, [zero + 1] * 3), [zero] * 3
+    for number in range(100):
+        for node in edges[number % 3]:
+            x = zero.clone().requires_grad_()
+            cost = (x - (1, 2, 6)[node]).square().sum() / 2 + consensus.penalty(node, x).sum()
+            (slope,) = torch.autograd.grad(cost, x, create_graph=True)
+            values[node] = -(slope / torch.autograd.grad(slope.sum(), x)[0]).detach()
+        consensus.exchange(number % 3, values)
+        one, other = consensus.ends[number % 3].values()
+        assert abs(one.z + other.z) < 1e-12
+        assert one.y == other.y
+    np.testing.assert_allclose(torch.cat(values).flatten(), 3, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("continuous", [True, False])
+def test_one_agent_without_edges_takes_a_plain_trpo_step(continuous):
+    env = {"id": NAVIGATION["id"], "kwargs": {"agents": 1, "continuous_actions": continuous}}
+    team = team_of(env, n_steps=100, sub_sampling_factor=1, cg_max_steps=4)
+    (controller,), rollout = team.controllers, team.collect()
+    advantages = torch.from_numpy(np.random.default_rng(0).standard_normal((1, 200), np.float32))
+    problem = LocalProblem(team, controller, rollout, advantages)
+    problem.step(lambda log_ratios: log_ratios.new_zeros(()))
+
+    policy = Policy(team.agents()["agent_0"].policy.blueprint, plain=True)
+    (observations,), (actions,) = rollout.observations, rollout.actions
+
+    def distribution(flat):
+        weights = controller.policy.agents(controller.weights.views(flat), 0).weights
+        return policy.distribution(weights, observations)
+
+    def measure(flat):
+        old, new = distribution(problem.start), distribution(flat)
+        ratios = (new.log_prob(actions) - old.log_prob(actions)).exp()
+        return (ratios * advantages).mean(1), old.kl(new).mean(1)
+
+    expected = natural_step(measure, problem.start, torch.tensor([1e-3]), torch.tensor([0.01]), 4)
+    taken = problem.latest.parameters - problem.start
+    assert (taken - expected).norm() < 0.02 * expected.norm()
+    assert 0.5e-3 < problem.latest.kl < 1.5e-3
+
+
+def test_without_a_gradient_the_policy_stays_put():
+    team = team_of(NAVIGATION)
+    problem = LocalProblem(team, team.controllers[0], team.collect(), torch.zeros(1, 30))
+    problem.step(lambda log_ratios: log_ratios.new_zeros(()))
+    assert torch.equal(problem.latest.parameters, problem.start)
+
+
+def test_agents_that_must_agree_share_one_scale():
+    estimates, active = (
+        torch.tensor([[[1.0, -1, 50], [7, -7, 50]]]),
+        torch.tensor([[[1.0, 1, 0]] * 2]),
+    )
+    together, apart = (standardised(estimates, active, together=each) for each in (True, False))
+    np.testing.assert_allclose(together[0], [[0.2, -0.2, 0], [1.4, -1.4, 0]], rtol=1e-6)
+    np.testing.assert_allclose(apart[0], [[1, -1, 0]] * 2, rtol=1e-6)
+
+
+def test_disagreement_falls_over_the_rounds():
+    team = team_of(
+        scene("Favour"), n_steps=100, admm_rounds=20, cg_max_steps=4, target_kl=0.01, rho=5
+    )
+    scalars = team.iterate()
+    assert scalars["round_disagreement/20"] < 0.2 * scalars["round_disagreement/1"]
+    assert scalars["disagreement/agent_0-agent_1"] == scalars["round_disagreement/20"]
+    assert 0 < scalars["kl"] <= 0.015
+
+
+def test_consensus_finds_the_cooperation_that_independent_learners_miss(store):
+    params = {"n_steps": 100, "admm_rounds": 8, "target_kl": 0.05, "rho": 3, "batch_size": 200}
+    train = {
+        "env": scene("Favour"),
+        "algorithm": "matrpo",
+        "steps": 1200,
+        "params": TINY_MATRPO | params,
+        "grid": {"mode": ["consensus", "independent", "central"]},
+    }
+    run(study(agents={"train": train}, final={"evaluate": {"agents": "agents"}}), store)
+    rows = rlfleet.results("study", "final", store)
+    returns = {row["params"]["mode"]: row["team_return_mean"] for row in rows}
+    assert returns == {"consensus": 2, "independent": 0, "central": 2}
+
+
+def test_agents_may_differ_in_their_spaces():
+    team = team_of({"id": "mpe2.simple_speaker_listener_v4:parallel_env"})
+    assert team.iterate()["kl"] > 0
+    assert [each.policy.head.outputs for each in team.agents().values()] == [3, 5]
+
+
+def test_graphs_by_name():
+    roster = roster_of(EnvSpec(id=NAVIGATION["id"], kwargs={"agents": 4}))
+    shapes = ("ring", "line", "star", "complete")
+    assert [len(MATRPOSettings(graph=each).edges(roster)) for each in shapes] == [4, 3, 3, 6]
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"graph": [["predator_0", "predator_1"]]}, "no path leads from predator_0 to prey_0"),
+        ({"graph": [["predator_0", "pray_0"]]}, "Did you mean 'prey_0'"),
+        ({"graph": [["prey_0", "prey_0"]]}, "should join two agents"),
+        ({"graph": "circle"}, "should be ring, line"),
+        ({"admm_rounds": 2}, "3 edges"),
+    ],
+)
+def test_a_wrong_graph_is_refused(params, message):
+    train = {"env": CHASE, "algorithm": "matrpo", "steps": 1, "params": params}
+    assert message in refusal(study(agents={"train": train}))
