@@ -36,6 +36,8 @@ class Cohort(Generic[S]):
     steps: int
     """The budget of each run."""
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    env_workers: int = field(default=0, kw_only=True)
+    """Processes that step the environments, or 0 for this one. They change no result."""
 
     def __len__(self) -> int:
         return len(self.seeds)
