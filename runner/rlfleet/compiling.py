@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -12,9 +13,6 @@ import numba
 from llvmlite import binding
 
 _PACKAGE = Path(__file__).parent
-
-# Numba notices an edit to a function's own file, but not to the files that it draws on.
-_SHARED_SOURCES = ("compiling.py", "nets/simd.py")
 
 
 def processor_features() -> list[str]:
@@ -28,8 +26,11 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
     Call it with one set of argument types only. Numba numbers a function's cache files in order of
     arrival, so two processes that compile different versions at once can mix them up.
+
+    A module whose compiled functions call into other files names them in `COMPILED_WITH`.
     """
-    folder, usual = _cache_folder(), numba.config.CACHE_DIR
+    sources = getattr(sys.modules[function.__module__], "COMPILED_WITH", ())
+    folder, usual = _cache_folder(*sources), numba.config.CACHE_DIR
     numba.config.CACHE_DIR = folder or usual
     try:
         return numba.njit(cache=bool(folder), nogil=True, error_model="numpy")(function)  # type: ignore[no-any-return]
@@ -44,10 +45,10 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @functools.cache
-def _cache_folder() -> str | None:
+def _cache_folder(*sources: str) -> str | None:
     """The first writable place, with a folder for each processor type, since nodes share homes."""
     digest = hashlib.sha256(repr((binding.get_host_cpu_name(), processor_features())).encode())
-    for source in _SHARED_SOURCES:
+    for source in ("compiling.py", *sources):  # Numba itself watches only a function's own file
         digest.update((_PACKAGE / source).read_bytes())
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
     places = [numba.config.CACHE_DIR, _PACKAGE / "__pycache__", user_cache / "rlfleet"]

@@ -1,7 +1,8 @@
 """What the `train` stage needs of an algorithm."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -11,8 +12,10 @@ from torch import Tensor
 
 from rlfleet.algorithms.policy import Agents
 from rlfleet.algorithms.settings.base import AlgorithmSettings
-from rlfleet.envs.make import make_simulator
+from rlfleet.envs.learning_signals import learning_signals
+from rlfleet.envs.make import is_batched, make_simulator
 from rlfleet.envs.spec import EnvSpec
+from rlfleet.envs.spread import Spread
 from rlfleet.envs.training import EpisodeTally, TrainingEnvs, Transition
 from rlfleet.errors import RlfleetError
 from rlfleet.seeding import Streams
@@ -46,10 +49,18 @@ class Cohort(Generic[S]):
         return Streams(self.seeds, purpose)
 
     def make_envs(self, n_envs: int) -> TrainingEnvs:
-        return TrainingEnvs(make_simulator(self.env, len(self) * n_envs), self.seeds, n_envs)
+        slots, signals = len(self) * n_envs, learning_signals(self.env)
+        if self.env_workers and not is_batched(self.env):
+            spread = Spread(self.env, slots, signals, self.env_workers)
+            return TrainingEnvs(spread, self.seeds, n_envs)
+        return TrainingEnvs(make_simulator(self.env, slots, metrics=signals), self.seeds, n_envs)
 
     def tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        """On the device. An upload goes through pinned memory, and so waits for nothing."""
+        tensor = torch.from_numpy(array)
+        if self.device.type == "cpu":
+            return tensor
+        return tensor.pin_memory().to(self.device, non_blocking=True)
 
 
 class Journal(Protocol):
@@ -127,6 +138,15 @@ class Algorithm(Composite, ABC, Generic[S]):
     def remaining(self) -> float:
         """The share of the budget that is left once the current iteration has its experience."""
         return max(0.0, 1 - (self.iterations + 1) * self._stride / self.cohort.steps)
+
+    @contextmanager
+    def lagging(self) -> Iterator[None]:
+        """Sets schedules back by one iteration, for learning from that one's experience."""
+        self.iterations -= 1
+        try:
+            yield
+        finally:
+            self.iterations += 1
 
     def scalar(self, name: str) -> Tensor:
         """Each member's present value of a setting, as [members]."""

@@ -1,8 +1,8 @@
 """Collecting rollouts and estimating advantages, for the algorithms that learn from fresh data."""
 
+import functools
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -10,59 +10,22 @@ import torch
 from torch import Tensor
 
 from rlfleet.algorithms.base import SOLE_AGENT, Cohort, Learner, Scalars
+from rlfleet.algorithms.batch import Batch
 from rlfleet.algorithms.normaliser import Normaliser
+from rlfleet.algorithms.pipeline import Backlog, Sampler
 from rlfleet.algorithms.policy import Agents, Policy
 from rlfleet.algorithms.returns import advantages, explained_variance
 from rlfleet.algorithms.settings.on_policy import OnPolicySettings
+from rlfleet.algorithms.settings.pipelining import is_pipelined
+from rlfleet.algorithms.shortcuts import Shortcuts
 from rlfleet.envs.training import Transition
+from rlfleet.errors import RlfleetError
 from rlfleet.nets.parameters import Parameters
 from rlfleet.state import Array, Parts, State
 
+__all__ = ["Batch", "OnPolicy"]
+
 S = TypeVar("S", bound=OnPolicySettings, covariant=True)
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Experience to learn from. Shapes begin with [members, rows]."""
-
-    inputs: Tensor
-    actions: Tensor
-    log_probs: Tensor
-    values: Tensor
-    advantages: Tensor
-    returns: Tensor
-    active: Tensor | None = None
-    """1 for rows that count and 0 for the rest, where an agent can sit out steps."""
-
-    def mean(self, x: Tensor) -> Tensor:
-        """Of [members, rows] over the rows that count."""
-        if self.active is None:
-            return x.mean(1)
-        return (x * self.active).sum(1) / self.active.sum(1).clamp(min=1)
-
-    def standardised(self, x: Tensor) -> Tensor:
-        """`x` [members, rows] with mean 0 and sample standard deviation 1."""
-        if x.shape[1] == 1:
-            return x
-        centred = x - self.mean(x)[:, None]
-        count = x.shape[1] if self.active is None else self.active.sum(1).clamp(min=2)
-        std = (self.mean(centred.square()) * (count / (count - 1))).sqrt()
-        return centred / (std[:, None] + 1e-8)
-
-    def split(self, order: Tensor, size: int) -> Iterator["Batch"]:
-        """Minibatches of `size` rows, taken in each member's `order` [members, rows]."""
-        members, rows = order.shape
-        flat = {name: x.flatten(0, 1) for name, x in vars(self).items() if x is not None}
-        for chosen in (order + torch.arange(members, device=order.device)[:, None] * rows).split(
-            size, 1
-        ):
-            index = chosen.flatten()
-            yield Batch(
-                **{
-                    name: x.index_select(0, index).unflatten(0, chosen.shape)
-                    for name, x in flat.items()
-                }
-            )
 
 
 class OnPolicy(Learner[S]):
@@ -70,6 +33,8 @@ class OnPolicy(Learner[S]):
 
     def __init__(self, cohort: Cohort[S]) -> None:
         settings = cohort.settings[0]
+        if is_pipelined(settings) and type(self).act is not OnPolicy.act:
+            raise RlfleetError("An algorithm with an `act` of its own cannot be pipelined.")
         super().__init__(cohort, settings.n_envs)
         self.policy = Policy(settings.blueprint(self.envs.spaces))
         network = settings.policy_kwargs
@@ -78,40 +43,74 @@ class OnPolicy(Learner[S]):
             for random in cohort.streams("weights").generators
         ]
         self.weights = Parameters(initial, cohort.device)
+        self.shortcuts = Shortcuts.for_policy(self.policy, self.weights)
+        self._backlog = Backlog(cohort) if is_pipelined(settings) else None
+        self.behaviour = Parameters(initial, cohort.device) if self._backlog else self.weights
+        """The weights that collected the rollout: `weights` themselves, unless pipelined."""
         self.normaliser = Normaliser(cohort, settings.normalize, self.envs.observations)
         self.action_noise, self.shuffling = cohort.streams("actions"), cohort.streams("batches")
         self._noise: tuple[Tensor, ...] = ()
         self._acted: list[tuple[Tensor, Tensor]] = []  # inputs and actions
         self._transitions: list[Transition] = []
-        self._cut_short: dict[int, Tensor] = {}  # by time: the values of truncated outcomes
+        self._cut_short: dict[int, Array] = {}  # by time: outcomes, where some were truncated
 
     @abstractmethod
     def update(self, rollout: Batch) -> Scalars:
         """Improves `weights` from one rollout."""
 
-    @torch.no_grad()
     def act(self, observations: Array) -> Array:
         if not self._acted:
-            shape = self.settings.n_steps, self.n_envs
-            noise = self.action_noise.draw(lambda random: self.policy.head.noise(random, *shape))
-            self._noise = self.cohort.tensor(noise).unbind(1)
-        inputs = self._inputs(observations)
-        actions = self.policy.distribution(self.weights, inputs).sample(
-            self._noise[len(self._acted)]
-        )
+            self._noise = self.cohort.tensor(self._draw_noise()).unbind(1)
+        inputs, noise = self._inputs(observations), self._noise[len(self._acted)]
+        if self.shortcuts:
+            actions = self.shortcuts.sample(inputs, noise)
+        else:
+            with torch.no_grad():
+                actions = self.policy.distribution(self.weights, inputs).sample(noise)
         self._acted.append((inputs, actions))
         return self.policy.head.to_env(actions.cpu().numpy())
 
     def observe(self, transition: Transition) -> None:
         self.normaliser.update(transition)
         if transition.truncated.any():
-            self._cut_short[len(self._transitions)] = self._value(transition.outcomes)
+            self._cut_short[len(self._transitions)] = self._normalised(transition.outcomes)
         self._transitions.append(
             transition._replace(rewards=self.normaliser.rewards(transition.rewards))
         )
 
     def learn(self) -> Scalars:
-        rollout = self._rollout()
+        return self._learn_from(self._rollout())
+
+    def iterate(self) -> Scalars:
+        """When pipelined, rollout j is collected with θ_j while rollout j − 1 makes θ_j+1."""
+        if self._backlog is None:
+            return super().iterate()
+        collecting = self.weights.flat.clone()
+        weights = self.weights.views(collecting.cpu()) | self.normaliser.statistics()
+        arrays = {name: tensor.cpu().numpy() for name, tensor in weights.items()}
+        sampler = functools.partial(Sampler.of, self.policy.blueprint, arrays, self._draw_noise())
+        seen = [self.envs.observations]
+        finish_rollout = self.envs.begin_rollout(sampler, self.settings.n_steps)
+
+        with self.lagging():
+            scalars = self._learn_from(self._backlog.rollout) if self._backlog.rollout else {}
+
+        actions, transitions = zip(*finish_rollout(), strict=True)
+        seen += [transition.observations for transition in transitions[:-1]]
+        inputs = self._inputs(np.concatenate(seen, axis=1))  # before the statistics move on
+        self._acted = [(inputs, self.cohort.tensor(np.concatenate(actions, axis=1)))]
+        for transition in transitions:
+            self.observe(transition)
+        self.behaviour.flat.copy_(collecting)
+        self._backlog.rollout = self._rollout()
+        return scalars if self.remaining else self._learn_from(self._backlog.rollout)
+
+    def minibatches(self, rollout: Batch, size: int) -> Iterator[Batch]:
+        """One shuffled pass over the rollout."""
+        order = self.shuffling.permutation(rollout.values.shape[1])
+        return rollout.split(self.cohort.tensor(order), size)
+
+    def _learn_from(self, rollout: Batch) -> Scalars:
         fit = explained_variance(rollout.values, rollout.returns)
         return {**self.update(rollout), "explained_variance": fit}
 
@@ -122,10 +121,12 @@ class OnPolicy(Learner[S]):
 
         rewards, terminated, truncated = map(over_time, ("rewards", "terminated", "truncated"))
         inputs, actions = (torch.cat(each, dim=1) for each in zip(*self._acted, strict=True))
-        values = self.policy.value(self.weights, inputs).view_as(rewards)
-        last = self._transitions[-1]
-        next_values = torch.cat([values[:, 1:], self._value(last.observations)[:, None]], dim=1)
-        for time, final_values in self._cut_short.items():
+        distribution, values = self.policy.distribution_and_value(self.behaviour, inputs)
+        values, last = values.view_as(rewards), self._transitions[-1]
+        last_values = self.policy.value(self.behaviour, self._inputs(last.observations))
+        next_values = torch.cat([values[:, 1:], last_values[:, None]], dim=1)
+        for time, outcomes in self._cut_short.items():
+            final_values = self.policy.value(self.behaviour, self._uploaded(outcomes))
             next_values[:, time] = final_values.where(truncated[:, time], next_values[:, time])
         discounts = self.scalar("gamma"), self.scalar("gae_lambda")
         estimates = advantages(rewards, values, next_values, terminated, truncated, *discounts)
@@ -134,24 +135,30 @@ class OnPolicy(Learner[S]):
         return Batch(
             inputs=inputs,
             actions=actions,
-            log_probs=self.policy.distribution(self.weights, inputs).log_prob(actions),
+            log_probs=distribution.log_prob(actions),
             values=values.flatten(1),
             advantages=estimates.flatten(1),
             returns=(estimates + values).flatten(1),
             active=active,
         )
 
-    def minibatches(self, rollout: Batch, size: int) -> Iterator[Batch]:
-        """One shuffled pass over the rollout."""
-        order = self.shuffling.permutation(rollout.values.shape[1])
-        return rollout.split(self.cohort.tensor(order), size)
+    def _draw_noise(self) -> Array:
+        shape = self.settings.n_steps, self.n_envs
+        return self.action_noise.draw(lambda random: self.policy.head.noise(random, *shape))
 
     def _inputs(self, observations: Array) -> Tensor:
-        return self.policy.inputs(self.normaliser.statistics(), self.cohort.tensor(observations))
+        return self._uploaded(self._normalised(observations))
 
-    @torch.no_grad()
-    def _value(self, observations: Array) -> Tensor:
-        return self.policy.value(self.weights, self._inputs(observations))
+    def _normalised(self, observations: Array) -> Array:
+        """On the host, where the statistics are, so that a step needs only one upload."""
+        if not self.settings.normalize.norm_obs:
+            return observations
+        statistics = {name: each.cpu() for name, each in self.normaliser.statistics().items()}
+        return self.policy.inputs(statistics, torch.from_numpy(observations)).numpy()
+
+    def _uploaded(self, normalised: Array) -> Tensor:
+        tensor = self.cohort.tensor(normalised)
+        return tensor if self.settings.normalize.norm_obs else self.policy.inputs({}, tensor)
 
     def agents(self) -> Mapping[str, Agents]:
         return {SOLE_AGENT: Agents(self.policy, {**self.weights, **self.normaliser.statistics()})}
@@ -161,7 +168,8 @@ class OnPolicy(Learner[S]):
         self.normaliser.start_from(member, parent)
 
     def parts(self) -> Parts:
-        return {
+        lagging = {"backlog": self._backlog, "behaviour": self.behaviour.flat}
+        return (lagging if self._backlog else {}) | {
             "weights": self.weights.flat,
             "envs": self.envs,
             "normaliser": self.normaliser,

@@ -37,24 +37,26 @@ class PPO(OnPolicy[PPOSettings]):
 
     def find_gradient(self, batch: Batch) -> dict[str, Tensor]:
         """Leaves the gradient in `weights.grad`, and returns numbers for the curve."""
+        is_unchanged = (type(self).loss, type(self).policy_loss) == (PPO.loss, PPO.policy_loss)
+        if self.shortcuts and is_unchanged:  # the same gradient, compiled
+            of_policy = self._advantages(batch), self.clip_range[:, 0], self.scalar("ent_coef")
+            of_value = self._value_clip_range(), self.scalar("vf_coef")
+            value_loss = self.shortcuts.value_gradient(batch, *of_value)
+            return self.shortcuts.policy_gradient(batch, *of_policy) | {"value_loss": value_loss}
         losses, scalars = self.loss(batch)
         self.weights.backward(losses)
         return scalars
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """Each member's loss, and numbers for the curve, all [members]."""
-        distribution = self.policy.distribution(self.weights, batch.inputs)
+        distribution, values = self.policy.distribution_and_value(self.weights, batch.inputs)
         log_probs = distribution.log_prob(batch.actions)
         log_ratio = log_probs - batch.log_probs
         ratio = log_ratio.exp()
-        advantages = batch.advantages
-        if self.settings.normalize_advantage:
-            advantages = batch.standardised(advantages)
-        policy_loss = batch.mean(self.policy_loss(ratio, advantages))
+        policy_loss = batch.mean(self.policy_loss(ratio, self._advantages(batch)))
 
-        values = self.policy.value(self.weights, batch.inputs)
         if self.settings.clip_range_vf is not None:
-            limit = self.scalar("clip_range_vf")[:, None]
+            limit = self._value_clip_range()[:, None]
             values = batch.values + (values - batch.values).clamp(-limit, limit)
         value_loss = batch.mean((values - batch.returns).square())
 
@@ -76,6 +78,15 @@ class PPO(OnPolicy[PPOSettings]):
         """The clipped surrogate for each step. All three are [members, rows]."""
         clipped = ratio.clamp(1 - self.clip_range, 1 + self.clip_range)
         return -torch.minimum(ratio * advantages, clipped * advantages)
+
+    def _advantages(self, batch: Batch) -> Tensor:
+        standardise = self.settings.normalize_advantage
+        return batch.standardised(batch.advantages) if standardise else batch.advantages
+
+    def _value_clip_range(self) -> Tensor:
+        if self.settings.clip_range_vf is None:
+            return self.clip_range.new_full([len(self.cohort)], torch.inf)
+        return self.scalar("clip_range_vf")
 
     def parts(self) -> Parts:
         return {**super().parts(), "optimiser": self.optimiser}

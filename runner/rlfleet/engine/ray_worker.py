@@ -1,6 +1,5 @@
 """What runs inside Ray's processes."""
 
-import ctypes
 import functools
 import logging
 import os
@@ -14,14 +13,13 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rlfleet.engine.allocator import keep_freed_memory
 from rlfleet.engine.signals import StopRequest
 from rlfleet.engine.worker import Ending, perform
 from rlfleet.spec.code import activate
 from rlfleet.stages.tasks import Task
 from rlfleet.store import Store
 from rlfleet.store.records import Progress
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
@@ -100,9 +98,4 @@ _store = functools.cache(Store.reopen)
 @functools.cache
 def _prepare_process() -> None:
     logging.basicConfig(format="%(message)s")
-    # Training frees and allocates the same large arrays over and over. By default glibc hands
-    # them back to the kernel each time, and every page then faults again.
-    with suppress(OSError, AttributeError):
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+    keep_freed_memory()

@@ -87,6 +87,13 @@ class Adapter(Simulator):
             "observations": self._latest[slots],
         }
 
+    @staticmethod
+    def part_of(state: State, rows: slice) -> State:
+        """What `save` would have given for some of the same slots."""
+        first, last = state["lengths"][: rows.start].sum(), state["lengths"][: rows.stop].sum()
+        by_slot = {name: values[rows] for name, values in state.items()}
+        return by_slot | {"actions": state["actions"][first:last]}
+
     def restore(self, slots: Array, state: State) -> Array:
         self.reset(slots, state["seeds"].tolist())
         exact = np.ones(len(slots), bool)

@@ -1,16 +1,21 @@
 """A cohort's training environments: seeded resets, episode statistics and exact resume."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
+from rlfleet.envs.episodes import Actor, Episodes, Move, episode_seeds, play
+from rlfleet.envs.learning_signals import LEARNING_REWARD, as_learnt
 from rlfleet.envs.simulator import EnvFault, Simulator
+from rlfleet.envs.spread import Spread, joined
 from rlfleet.errors import MemberFault
 from rlfleet.seeding import derive
 from rlfleet.state import Array, Composite, Parts, State, nested, under
+
+__all__ = ["EpisodeTally", "TrainingEnvs", "Transition", "episode_seeds"]
 
 log = logging.getLogger(__name__)
 
@@ -29,17 +34,6 @@ class Transition(NamedTuple):
     """In a team, whether the agent took part in this step. Elsewhere None."""
 
 
-def episode_seeds(streams: Array, episodes: Array) -> Array:
-    """Seeds for numbered episodes of 63-bit `streams`, mixed by SplitMix64's finaliser.
-
-    They lie in [2³⁰, 2³¹): small enough for any environment, and clear of evaluation seeds.
-    """
-    mixed = streams.astype(np.uint64) + episodes.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return (mixed >> np.uint64(34)).astype(np.int64) + 2**30
-
-
 class EpisodeTally(Composite):
     """Returns and lengths of the episodes that ended since they were last taken."""
 
@@ -51,10 +45,11 @@ class EpisodeTally(Composite):
         """Counts one step of [members, envs]."""
         self._open[..., 0] += rewards
         self._open[..., 1] += 1
-        if ended.any():
-            self._ended[:, :2] += (self._open * ended[..., None]).sum(axis=1)
-            self._ended[:, 2] += ended.sum(axis=1)
-            self._open[ended] = 0
+        members, envs = ended.nonzero()
+        if len(members):
+            finished = np.ones((len(members), 3))
+            finished[:, :2], self._open[members, envs] = self._open[members, envs], 0
+            np.add.at(self._ended, members, finished)
 
     def add_whole(self, returns: Array, lengths: Array) -> None:
         """Counts whole episodes, each array [members, episodes]."""
@@ -80,33 +75,54 @@ class TrainingEnvs(Composite):
         self.simulator, self.spaces = simulator, simulator.spaces
         self.tally = EpisodeTally(len(seeds), n_envs)
         self._slots = np.arange(len(seeds) * n_envs).reshape(len(seeds), n_envs)
-        self._streams = np.array(
-            [[derive(seed, "episodes", env) for env in range(n_envs)] for seed in seeds]
-        )
-        self._episodes = np.zeros_like(self._slots)
-        first = self._start_episodes(np.ones(self._slots.shape, bool))
+        streams = [derive(seed, "episodes", env) for seed in seeds for env in range(n_envs)]
+        self._episodes = Episodes(np.array(streams), np.zeros(len(streams), np.int64))
+        first = self._start_episodes(self._slots.ravel())
         self.observations = first.reshape(*self._slots.shape, -1)  # [members, envs, size]
 
     def step(self, actions: Array) -> Transition:
         """Takes flat `actions` [members, envs, action size]."""
-        shape = self._slots.shape
         with self._blaming_members():
-            step = self.simulator.step(self._slots.ravel(), actions.reshape(self._slots.size, -1))
-        outcomes, rewards = step.observations.reshape(*shape, -1), step.rewards.reshape(shape)
-        terminated, truncated = step.terminated.reshape(shape), step.truncated.reshape(shape)
-        ended = terminated | truncated
-        self.tally.add(rewards, ended)
-        self.observations = outcomes
-        if ended.any():
-            self.observations = outcomes.copy()
-            self.observations[ended] = self._start_episodes(ended)
+            move = self._episodes.move(self.simulator, actions.reshape(self._slots.size, -1))
+        return self._account(move)
+
+    def begin_rollout(
+        self, actor_for: Callable[[slice], Actor], steps: int
+    ) -> Callable[[], list[tuple[Array, Transition]]]:
+        """Lets each process take `steps` at its own pace, with an actor for its range of slots.
+
+        Returns a function that waits for the end, and gives each step's actions and transition.
+        """
+        simulator, observations = self.simulator, self.observations.reshape(self._slots.size, -1)
+        ranges = simulator.ranges if isinstance(simulator, Spread) else [slice(None)]
+        plays = [(self._episodes[own], observations[own], actor_for(own), steps) for own in ranges]
+        if isinstance(simulator, Spread):
+            wait = simulator.begin({host: (play, *each) for host, each in enumerate(plays)})
+        else:
+            wait = lambda: [play(simulator, *plays[0])]  # noqa: E731
+
+        def finish() -> list[tuple[Array, Transition]]:
+            with self._blaming_members():
+                by_time = [joined(turns) for turns in zip(*wait(), strict=True)]
+            self._episodes.started += sum(turn.move.ended for turn in by_time)
+            shape = *self._slots.shape, -1
+            return [(turn.actions.reshape(shape), self._account(turn.move)) for turn in by_time]
+
+        return finish
+
+    def _account(self, move: Move) -> Transition:
+        shape, step = self._slots.shape, move.step
+        rewards, terminated = step.rewards.reshape(shape), step.terminated.reshape(shape)
+        self.tally.add(rewards, move.ended.reshape(shape))
+        if LEARNING_REWARD in step.metrics:
+            rewards, terminated = as_learnt(step.metrics, terminated)
+        self.observations = move.observations.reshape(*shape, -1)
+        outcomes, truncated = step.observations.reshape(*shape, -1), step.truncated.reshape(shape)
         return Transition(outcomes, rewards, terminated, truncated, self.observations)
 
-    def _start_episodes(self, where: Array) -> Array:
-        seeds = episode_seeds(self._streams[where], self._episodes[where])
-        self._episodes[where] += 1
+    def _start_episodes(self, slots: Array) -> Array:
         with self._blaming_members():
-            return self.simulator.reset(self._slots[where], seeds.tolist())
+            return self._episodes.start(self.simulator, slots)
 
     @contextmanager
     def _blaming_members(self) -> Iterator[None]:
@@ -116,7 +132,8 @@ class TrainingEnvs(Composite):
             raise MemberFault(str(fault), fault.slot // self._slots.shape[1]) from fault
 
     def parts(self) -> Parts:
-        return {"tally": self.tally, "episodes": self._episodes, "observations": self.observations}
+        episodes = self._episodes.started.reshape(self._slots.shape)
+        return {"tally": self.tally, "episodes": episodes, "observations": self.observations}
 
     def save(self, member: int) -> State:
         return super().save(member) | nested("simulator", self.simulator.save(self._slots[member]))
@@ -131,7 +148,7 @@ class TrainingEnvs(Composite):
                 "Training goes on from fresh episodes, so the result is not an unbroken run's."
             )
             self.tally.abandon(member, strayed[member])
-            self.observations[strayed] = self._start_episodes(strayed)
+            self.observations[strayed] = self._start_episodes(self._slots[strayed])
 
     def close(self) -> None:
         self.simulator.close()

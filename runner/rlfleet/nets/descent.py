@@ -6,6 +6,8 @@ from rlfleet.compiling import compiled
 from rlfleet.nets.parameters import ROW_MULTIPLE
 from rlfleet.state import Array
 
+COMPILED_WITH = ("nets/parameters.py",)
+
 BETAS = 0.9, 0.999
 _NEGLIGIBLE = np.float32(1e-36)  # a dead unit's moments decay to subnormals, which are slow
 

@@ -24,18 +24,18 @@ def mlp(activation: str, inputs: Tensor, layers: Sequence[Tensor]) -> Tensor:
     """[members, rows, inputs] to [members, rows, outputs]. `layers` are weight, bias, weight..."""
     if torch.is_grad_enabled() and any(each.requires_grad for each in (inputs, *layers)):
         return _Differentiable.apply(activation, inputs, *layers)  # type: ignore[no-any-return]
-    return _Network(activation, inputs, layers).forward(inputs, keep=False)[0]
+    return Network(activation, inputs.shape, layers).forward(inputs, keep=False)[0]
 
 
-def _address(tensor: Tensor) -> int:
+def address(tensor: Tensor) -> int:
     return tensor.data_ptr() // 4
 
 
-class _Network:
+class Network:
     """Describes tensors to the compiled passes, which trust it: so it checks every shape."""
 
-    def __init__(self, activation: str, inputs: Tensor, layers: Sequence[Tensor]) -> None:
-        self.members, self.rows, size = inputs.shape
+    def __init__(self, activation: str, shape: Sequence[int], layers: Sequence[Tensor]) -> None:
+        self.members, self.rows, size = shape
         self.sizes = [size]
         self._tensors: list[Tensor] = []  # keeps copies alive
         table: list[int] = []
@@ -48,10 +48,10 @@ class _Network:
             start += size + -size % LANES
             self.sizes.append(size := units)
         table += size, 0, start, 0, 0, 0, 0
-        # An odd number of features spreads the panels over the sets of the cache.
-        self._stride = (start + size + -size % LANES + 1) * PANEL
-        described = np.array(table, np.int64).reshape(-1, 7)
-        self._head = described, int(activation == "tanh"), self.members, self.rows
+        # Four more features spread the panels evenly over the sets of the cache.
+        self.stride = (start + size + -size % LANES + 4) * PANEL
+        self.table, self.is_tanh = np.array(table).reshape(-1, 7), int(activation == "tanh")
+        self._head = self.table, self.is_tanh, self.members, self.rows
 
     def _locate(
         self, tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...]
@@ -69,20 +69,20 @@ class _Network:
         if tensor.stride()[1:] != strides:
             tensor = tensor.contiguous()
         self._tensors.append(tensor)
-        return _address(tensor), tensor.stride(0)
+        return address(tensor), tensor.stride(0)
 
     def forward(self, inputs: Tensor, *, keep: bool) -> tuple[Tensor, Tensor]:
         """The outputs, and the activations that `backward` needs if told to `keep` them."""
         outputs = inputs.new_empty(self.members, self.rows, self.sizes[-1])
         panels = self.members * -(-self.rows // PANEL) if keep else 1
-        activations = inputs.new_empty(panels * self._stride)
+        activations = inputs.new_empty(panels * self.stride)
         passes.forward(
             *self._head,
-            _address(inputs),
+            address(inputs),
             inputs.stride(),
-            _address(outputs),
-            _address(activations),
-            self._stride if keep else 0,
+            address(outputs),
+            address(activations),
+            self.stride if keep else 0,
         )
         return outputs, activations
 
@@ -92,16 +92,16 @@ class _Network:
         new = activations.new_empty
         of_inputs = new(self.members, self.rows, self.sizes[0]) if for_inputs else None
         of_layers = [new(tensor.shape) for tensor in self._tensors] if for_layers else []
-        scratch = new((passes.BLOCK + 1) * self._stride)
+        scratch = new((passes.BLOCK + 1) * self.stride)
         passes.backward(
             *self._head,
-            _address(of_outputs),
+            address(of_outputs),
             of_outputs.stride(),
-            _address(activations),
-            self._stride,
-            0 if of_inputs is None else _address(of_inputs),
-            np.array([_address(each) for each in of_layers], np.int64).reshape(-1, 2),
-            _address(scratch),
+            address(activations),
+            self.stride,
+            0 if of_inputs is None else address(of_inputs),
+            np.array([address(each) for each in of_layers], np.int64).reshape(-1, 2),
+            address(scratch),
         )
         return of_inputs, of_layers
 
@@ -109,7 +109,7 @@ class _Network:
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, activation: str, inputs: Tensor, *layers: Tensor) -> Tensor:
-        context.network = _Network(activation, inputs, layers)
+        context.network = Network(activation, inputs.shape, layers)
         outputs, activations = context.network.forward(inputs, keep=True)
         context.save_for_backward(activations, *layers)
         return outputs

@@ -85,10 +85,10 @@ class Mlp:
         """[members, rows, inputs] to [members, rows, outputs]."""
         if self.plain or not kernel.suits(inputs) or self.activation not in kernel.ACTIVATIONS:
             return self.layers(weights, inputs)[-1]
-        return kernel.mlp(self.activation, inputs, [weights[name] for name in self._weight_names])
+        return kernel.mlp(self.activation, inputs, [weights[name] for name in self.weight_names])
 
     @functools.cached_property
-    def _weight_names(self) -> list[str]:
+    def weight_names(self) -> list[str]:
         layers = range(len(self.sizes) - 1)
         return [f"{self.name}.{index}.{part}" for index in layers for part in ("weight", "bias")]
 

@@ -22,9 +22,12 @@ from rlfleet.nets.simd import (
 )
 from rlfleet.state import Array
 
+COMPILED_WITH = ("nets/simd.py",)
+
 INPUTS, OUTPUTS, START, WEIGHT, WEIGHT_STRIDE, BIAS, BIAS_STRIDE = range(7)
 BLOCK = 256 // PANEL
 """The panels that the backward pass takes at once."""
+_BAND = 16  # inputs whose values, over a block, stay in the first-level cache
 
 
 @inlined
@@ -111,15 +114,17 @@ def _layer_gradient(
 ) -> None:
     """Sets or adds to the gradients. Blocks that stick out or must be added go through `spare`."""
     height, width = PAIRS
-    line = size + -size % width
-    for u in range(0, units, height):
-        direct = is_first and line == size and u + height <= units
-        target = of_weight + u * size if direct else spare
-        for j in range(0, size, width):
-            left, right = deltas + u * PANEL, values + j * PANEL
-            correlate(target + j, line, left, stride, right, stride, panels)
-        for k in range(0 if direct else min(height, units - u)):
-            _deposit(of_weight + (u + k) * size, spare + k * line, size, is_first)
+    for first in range(0, size, _BAND):
+        count = min(_BAND, size - first)
+        for u in range(0, units, height):
+            corner = of_weight + u * size + first
+            direct = is_first and count % width == 0 and u + height <= units
+            target, line = (corner, size) if direct else (spare, _BAND)
+            for j in range(0, count, width):
+                left, right = deltas + u * PANEL, values + (first + j) * PANEL
+                correlate(target + j, line, left, stride, right, stride, panels)
+            for k in range(0 if direct else min(height, units - u)):
+                _deposit(corner + k * size, spare + k * _BAND, count, is_first)
     for u in range(0, units, LANES):
         total(spare + u, deltas + u * PANEL, stride, panels)
     _deposit(of_bias, spare, units, is_first)

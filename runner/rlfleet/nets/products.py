@@ -12,6 +12,8 @@ from torch import Tensor
 
 def bmm(left: Tensor, right: Tensor) -> Tensor:
     """[members, n, k] times [members, k, m]."""
+    if left.shape[2] == 1:  # for which NumPy has no fast path
+        return left * right
     return _Product.apply(left, right) if left.is_cpu else torch.bmm(left, right)  # type: ignore[no-any-return]
 
 

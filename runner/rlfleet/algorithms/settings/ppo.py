@@ -1,10 +1,11 @@
 """The settings of PPO."""
 
 from rlfleet.algorithms.settings.on_policy import OnPolicySettings
+from rlfleet.algorithms.settings.pipelining import Pipelining
 from rlfleet.settings import Count, NonNegative, Positive, Real, Schedule
 
 
-class PPOSettings(OnPolicySettings):
+class PPOSettings(Pipelining, OnPolicySettings):
     """Proximal policy optimisation."""
 
     implementation = "rlfleet.algorithms.ppo:PPO"
