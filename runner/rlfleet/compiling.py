@@ -13,6 +13,7 @@ import numba
 from llvmlite import binding
 
 _PACKAGE = Path(__file__).parent
+_INLINE = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
 
 
 def processor_features() -> list[str]:
@@ -40,8 +41,12 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a helper that only compiled functions call."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return numba.njit(error_model="numpy", **options)(function)  # type: ignore[no-any-return]
+    return numba.njit(error_model="numpy", **_INLINE)(function)  # type: ignore[no-any-return]
+
+
+def borrowing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `inlined`, for a helper in a hot loop: it counts no references, so it makes no array."""
+    return numba.njit(error_model="numpy", _nrt=False, **_INLINE)(function)  # type: ignore[no-any-return]
 
 
 @functools.cache

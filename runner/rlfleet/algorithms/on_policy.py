@@ -153,7 +153,7 @@ class OnPolicy(Learner[S]):
         """On the host, where the statistics are, so that a step needs only one upload."""
         if not self.settings.normalize.norm_obs:
             return observations
-        statistics = {name: each.cpu() for name, each in self.normaliser.statistics().items()}
+        statistics = self.normaliser.statistics(on_host=True)
         return self.policy.inputs(statistics, torch.from_numpy(observations)).numpy()
 
     def _uploaded(self, normalised: Array) -> Tensor:

@@ -7,7 +7,7 @@ from math import exp, log
 
 import numpy as np
 
-from rlfleet.compiling import compiled, inlined
+from rlfleet.compiling import borrowing, compiled
 from rlfleet.nets import passes
 from rlfleet.nets.distributions import HALF_LOG_TAU
 from rlfleet.nets.simd import PANEL
@@ -21,13 +21,13 @@ Network = tuple[Array, Array, int, int]
 f32, i64 = np.float32, np.int64
 
 
-@inlined
+@borrowing
 def _matrix(array: Array) -> tuple[int, tuple[int, int, int]]:
     """The address and strides of one member's [rows, size]."""
     return i64(array.ctypes.data) // 4, (i64(0), array.shape[1], i64(1))  # type: ignore[return-value]
 
 
-@inlined
+@borrowing
 def _forward(
     net: Network, member: int, inputs: Array, outputs: Array, room: int, keep: int
 ) -> None:
@@ -35,14 +35,14 @@ def _forward(
     passes.forward(*head, *_matrix(inputs), _matrix(outputs)[0], room, keep * net[3])
 
 
-@inlined
+@borrowing
 def _backward(net: Network, member: int, of_outputs: Array, room: int) -> None:
     head, stride = (net[0][member], net[2], i64(1), len(of_outputs)), net[3]
     scratch = room + -(-len(of_outputs) // PANEL) * stride
     passes.backward(*head, *_matrix(of_outputs), room, stride, i64(0), net[1][member], scratch)
 
 
-@inlined
+@borrowing
 def _softmax(logits: Array, row: int, start: int, stop: int, probabilities: Array) -> float:
     """Fills in the probabilities of one choice, and returns the sum of exponentials as its log."""
     largest, total = logits[row, start], f32(0)
@@ -84,7 +84,7 @@ def sample(
                 actions[member, row, entry], start = choice, stop
 
 
-@inlined
+@borrowing
 def _categorical(
     logits: Array, row: int, categories: Array, actions: Array, slopes: Array, of_entropy: Array
 ) -> tuple[float, float]:
@@ -103,7 +103,7 @@ def _categorical(
     return log_prob, entropy  # type: ignore[return-value]
 
 
-@inlined
+@borrowing
 def _gaussian(
     means: Array, row: int, log_std: Array, precisions: Array, actions: Array, slopes: Array
 ) -> tuple[float, float]:
