@@ -1,11 +1,12 @@
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from rlfleet.errors import InputError
-from rlfleet.nets.optim import Optimiser
+from rlfleet.nets.optim import Adam, RMSprop
 from rlfleet.report.blocks import Table
 from rlfleet.stages.landscape.cliffs import comparison
 from rlfleet.stages.landscape.line_search import LineSearch, find_safe_step, with_cliffs
@@ -112,8 +113,9 @@ def test_the_comparison_is_welchs():
 
 
 def test_both_algorithms_start_from_each_checkpoint(base, monkeypatch):
-    steps, step = [], Optimiser.step
-    monkeypatch.setattr(Optimiser, "step", lambda *a, **k: steps.append(1) or step(*a, **k))
+    spies = [mock.create_autospec(kind.step, side_effect=kind.step) for kind in (RMSprop, Adam)]
+    for kind, spy in zip((RMSprop, Adam), spies, strict=True):
+        monkeypatch.setattr(kind, "step", spy)
     done = base.then(
         dives=cliffs(cliff_steps=[64, 256], learning_rate=1e-7, deterministic=False),
         final={"evaluate": {"agents": "agents", "episodes": 6, "deterministic": False}},
@@ -122,7 +124,7 @@ def test_both_algorithms_start_from_each_checkpoint(base, monkeypatch):
     assert len(rows) == 8 and {row["cell_n"] for row in rows} == {2}
     assert {row["step"] for row in rows if row["cliff"]} == {64, 256}
     assert {(r["trained_with"], r["optimiser_steps"]) for r in rows} == {("a2c", 2), ("ppo", 20)}
-    assert sum(row["optimiser_steps"] for row in rows) == len(steps)
+    assert [spy.call_count for spy in spies] == [4 * 2, 4 * 20]
     assert all(0 < row["weight_change"] < 1e-3 for row in rows)
     before = {row["return_before"] for row in rows if row["step"] == 256}
     assert before == {done.rows("final")[0]["return_mean"]}

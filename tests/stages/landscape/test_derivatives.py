@@ -120,7 +120,7 @@ def test_the_stage_stores_unit_eigenvectors_that_a_surface_can_span(store):
     (row,), (loss,) = done.rows("bends", of="return"), done.rows("loss", of="surrogate")
     assert row["eigenvalue_min"] < row["eigenvalue_max"] != loss["eigenvalue_max"]
     assert row["eigenvalue_ratio"] == row["eigenvalue_min"] / row["eigenvalue_max"]
-    assert row["episodes"] == 10 and loss["steps"] >= 100
+    assert row["episodes"] == 10 and loss["batch_steps"] >= 100
     pair = [done.vectors("plane", axis)[0] for axis in "xy"]
     flat = np.array([np.concatenate([part.ravel() for part in each.values()]) for each in pair])
     assert flat @ flat.T == pytest.approx(np.eye(2), abs=1e-3)

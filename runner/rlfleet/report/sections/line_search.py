@@ -60,5 +60,5 @@ def _draw(rows: Sequence[Json], figure: "matplotlib.figure.Figure") -> None:
     both[0].set_yticks(marks, [f"{steps[mark]:,.0f}" for mark in marks])
     both[0].set_ylabel("Checkpoint")
     cliffs = steps.searchsorted(sorted({row["step"] for row in rows if row["cliff"]}))
-    both[0].scatter([0] * len(cliffs), cliffs, marker=">", color="#d55e00", edgecolors="white")
+    both[0].scatter([0.3] * len(cliffs), cliffs, 45, "#d55e00", marker=">", linewidths=0)
     figure.colorbar(mesh, ax=both, label="Mean return")

@@ -117,7 +117,7 @@ def short_names(rows: Sequence[Json]) -> list[str]:
     """Distinct names, from as few columns as tell the agents apart."""
     describers = (
         lambda row: row["env"],
-        lambda row: f"s{row['seed']}",
+        lambda row: "" if row["seed"] is None else f"s{row['seed']}",
         lambda row: row["agent"].removeprefix("agent_0").strip("."),
         lambda row: f"@{row['step']}",
         lambda row: row["run"][:6],

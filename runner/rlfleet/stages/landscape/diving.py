@@ -9,6 +9,7 @@ import numpy as np
 from rlfleet.algorithms.base import SOLE_AGENT, Cohort
 from rlfleet.algorithms.evaluator import play
 from rlfleet.algorithms.settings.base import algorithm_type, settings_type
+from rlfleet.errors import RlfleetError
 from rlfleet.seeding import derive
 from rlfleet.settings import Json
 from rlfleet.stages.landscape.cliffs import LEARNERS, Dive
@@ -21,6 +22,8 @@ from rlfleet.state import State
 
 def dive(task: Dive, bench: Workbench) -> list[Json]:
     stage, original = task.stage, Original.load(task.subject, bench)
+    if original.blueprint.critic is None:
+        raise RlfleetError("This agent has no state-value network, which A2C and PPO train on.")
     # A trial has episodes of its own, and the same ones before and after training.
     seeds = stage.env_seed + np.arange(stage.trials * stage.episodes).reshape(stage.trials, -1)
 
@@ -62,7 +65,7 @@ def _train(task: Dive, learner: str, original: Original, bench: Workbench) -> tu
     """
     stage, blueprint = task.stage, original.blueprint
     network = task.inherited.get("policy_kwargs", {}) | {
-        "net_arch": {"pi": blueprint.hidden, "vf": blueprint.critic or ()},
+        "net_arch": {"pi": blueprint.hidden, "vf": blueprint.critic},
         "activation_fn": blueprint.activation,
     }
     params = {"n_steps": stage.n_steps, "learning_rate": stage.learning_rate}

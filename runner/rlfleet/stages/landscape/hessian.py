@@ -99,7 +99,7 @@ class Extremes(ProbeTask):
             "eigenvalue_min": smallest,
             "eigenvalue_ratio": smallest / largest if largest else math.nan,
             "episodes": len(batch),
-            "steps": len(objective.weights),
+            "batch_steps": len(objective.weights),
             "return_mean": sum(float(episode.rewards.sum()) for episode in batch) / len(batch),
         }
         return Result([row], files)
