@@ -11,7 +11,7 @@ from rlfleet.report import comparison
 from rlfleet.report.blocks import Block, Code, Table, Text
 from rlfleet.report.page import Page
 from rlfleet.report.sections import fallback, section_of_kind
-from rlfleet.report.standings import leading_stage, standings_of
+from rlfleet.report.standings import leading_stage, share_colours, standings_of
 from rlfleet.report.status import Status, read_status
 from rlfleet.report.tabular import as_json, count, plain, plural
 from rlfleet.report.view import StageView
@@ -21,7 +21,7 @@ from rlfleet.store.experiments import StoredExperiment
 from rlfleet.store.records import Snapshot
 from rlfleet.store.reports import PAGE
 
-_TRACEBACKS_SHOWN = 5
+_TRACEBACKS_SHOWN, _ROWS_UNFOLDED = 5, 20
 
 
 def build_report(store: Store, experiment: StoredExperiment) -> dict[str, bytes]:
@@ -30,6 +30,7 @@ def build_report(store: Store, experiment: StoredExperiment) -> dict[str, bytes]
     stages = [StageView(store, experiment, name) for name in snapshot.stage_names]
     if leader := leading_stage(stages):
         leader.leads = True
+        share_colours(leader, stages)
         page.begin("Result", f"from the stage {leader.name}", leader.name)
         page.add(partial(_result, leader))
     for stage in stages:
@@ -66,9 +67,11 @@ def _result(stage: StageView) -> Iterator[Block]:
 
 
 def _whole_table(stage: StageView) -> Iterator[Block]:
-    has_section = stage.kind in ("train", "evaluate") or len(stage.rows) > 20
+    if not stage.rows:
+        return
+    folded = section_of_kind(stage.kind) is not None or len(stage.rows) > _ROWS_UNFOLDED
     caption = f"The stage's table: {plural(len(stage.rows), 'row')}"
-    yield Table("table", caption, stage.rows, folded=has_section)
+    yield Table("table", caption, stage.rows, folded=folded)
 
 
 def _counts(stage: StageView) -> Json:

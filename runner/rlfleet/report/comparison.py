@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rlfleet.report.blocks import Block, Figure, Table, Text
-from rlfleet.report.plots import COLOURS, WIDTH, colour, shared_legend
+from rlfleet.report.plots import COLOURS, WIDTH, shared_legend
 from rlfleet.report.standings import Place, Standings
 from rlfleet.report.statistics import Estimate, performance_profile, probability_of_improvement
 from rlfleet.report.tabular import number, plural
@@ -47,7 +47,7 @@ def ranking(standings: Standings) -> Iterator[Block]:
     if len(standings.tasks) > _TASKS_DRAWN or max(map(len, rankings.values())) > _SETTINGS_DRAWN:
         caption += f" At most {_SETTINGS_DRAWN} settings and {_TASKS_DRAWN} tasks are drawn."
     if len(standings) > 1:
-        rankings = {title: places[:_SETTINGS_DRAWN] for title, places in rankings.items()}
+        rankings = {title: _finalists(each)[:_SETTINGS_DRAWN] for title, each in rankings.items()}
         height = sum(map(_panel_height, rankings.values()))
         draw = partial(_draw_rankings, rankings, standings)
         yield Figure("ranking", caption, draw, standings.rows(), (WIDTH, height))
@@ -64,9 +64,14 @@ def ranking_rows(standings: Standings) -> list[Json]:
             "IQM": row["iqm"],
             "95% interval": interval_text(Estimate(row["iqm"], row["low"], row["high"])) or "none",
             "Seeds": seeds_text(row["seeds"], row["seeds_planned"]),
+            "Note": "stopped early by the search" if row["eliminated"] else None,
         }
         for row in standings.rows()
     ]
+
+
+def _finalists(places: list[Place]) -> list[Place]:
+    return [place for place in places if not place.eliminated] or places
 
 
 def _verdict(standings: Standings) -> Iterator[str]:
@@ -76,7 +81,7 @@ def _verdict(standings: Standings) -> Iterator[str]:
         return
     tasks, (best, *others) = standings.tasks, standings.overall
     if len(tasks) == 1:
-        yield _winner(standings.overall, tasks[0], standings.measure)
+        yield _winner(standings.by_task[tasks[0]], tasks[0], standings.measure)
     else:
         yield _winner(standings.overall, f"{len(tasks)} tasks", "normalised score")
     if others:
@@ -96,7 +101,7 @@ def _winner(places: Sequence[Place], where: str, measure: str) -> str:
     score = f"a {measure} of {value} ({'one seed, so no interval' if best.seeds == 1 else detail})"
     if len(places) == 1:
         return f"On {where}, {best.setting} has {score}."
-    tied = places[1].estimate.value == best.estimate.value
+    tied = places[1].estimate.value == best.estimate.value and not places[1].eliminated
     place = "ties for first" if tied else "ranks first"
     return f"On {where}, {best.setting} {place} of {len(places)} settings, with {score}."
 
@@ -107,6 +112,11 @@ def _caveats(standings: Standings) -> Iterator[str]:
         yield (
             f"The scores leave out {plural(missing, 'run')} that failed, had not finished or "
             "had no return, which may flatter their settings."
+        )
+    if eliminated := sum(place.eliminated for place in places):
+        yield (
+            f"The search stopped {plural(eliminated, 'setting')} early. The table lists them "
+            "last, with their scores at that point."
         )
     if any(1 < place.seeds < _FEW_SEEDS for place in places):
         yield f"With fewer than {_FEW_SEEDS} seeds, bootstrap intervals are too narrow."
@@ -144,7 +154,7 @@ def _draw_rankings(
 
 def _draw_intervals(axes: "Axes", estimates: dict[str, Estimate], standings: Standings) -> None:
     for position, (setting, (value, low, high)) in enumerate(estimates.items()):
-        tint = colour(standings.settings.index(setting))
+        tint = standings.colour(setting)
         if low is None or high is None:
             axes.plot(value, position, "o", color=tint)
         else:
@@ -206,10 +216,11 @@ def _profiles(standings: Standings) -> Figure:
 
     def draw(figure: "matplotlib.figure.Figure") -> None:
         axes = figure.add_subplot()
-        for index, (setting, (value, low, high)) in enumerate(profiles.items()):
-            axes.step(thresholds, value, where="post", color=colour(index), label=setting)
+        for setting, (value, low, high) in profiles.items():
+            tint = standings.colour(setting)
+            axes.step(thresholds, value, where="post", color=tint, label=setting)
             axes.fill_between(
-                thresholds, low, high, step="post", color=colour(index), alpha=0.15, linewidth=0
+                thresholds, low, high, step="post", color=tint, alpha=0.15, linewidth=0
             )
         axes.set(xlabel="Normalised score τ", ylabel="Share of runs above τ", xlim=(0, 1))
         axes.grid()

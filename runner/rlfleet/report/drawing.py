@@ -19,8 +19,10 @@ def draw(block: Figure) -> tuple[bytes, bytes]:
         figure = matplotlib.figure.Figure(block.size, layout="constrained")
         block.draw(figure)
         _spell_out_logarithms(figure)
+        if engine := figure.get_layout_engine():  # most of the work, so once for both files
+            engine.execute(figure)
+            figure.set_layout_engine(None)
         figure.savefig(svg, format="svg", metadata={"Date": None})
-        figure.set_layout_engine("none")  # the layout is most of the work, and is done
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return svg.getvalue(), pdf.getvalue()
 

@@ -69,7 +69,7 @@ class Summary(NamedTuple):
 
 
 def summarise(runs: Sequence[History], column: str) -> Summary | None:
-    """Across the runs that did not fail. One that stopped early keeps its last value."""
+    """Across the runs that did not fail. One that ended before others keeps its last value."""
     known = [(run, run.series(column)) for run in runs if run.status != "failed"]
     known = [(run, series) for run, series in known if len(series.steps)]
     if not known:

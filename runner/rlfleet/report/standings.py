@@ -1,7 +1,7 @@
 """A stage's settings, each with one score for each task and seed, and their ranking."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from rlfleet.report.naming import task_name
+from rlfleet.report.plots import COLOURS, colour
 from rlfleet.report.statistics import Estimate, iqm
 from rlfleet.settings import Json
 from rlfleet.state import Array
@@ -33,6 +34,9 @@ class Place:
     planned: int
     """The seeds that it should have had, over its tasks."""
 
+    eliminated: bool = False
+    """A search stopped it early, so its scores do not compare with those of the finalists."""
+
     @property
     def seeds(self) -> int:
         return sum(map(len, self.scores))
@@ -40,7 +44,8 @@ class Place:
     def row(self, rank: int) -> Json:
         value, low, high = self.estimate
         row = {"task": self.task, "rank": rank, "setting": self.setting, "iqm": value}
-        return row | {"low": low, "high": high, "seeds": self.seeds, "seeds_planned": self.planned}
+        row |= {"low": low, "high": high, "seeds": self.seeds, "seeds_planned": self.planned}
+        return row | {"eliminated": self.eliminated}
 
 
 class Standings:
@@ -49,20 +54,34 @@ class Standings:
     def __init__(self, stage: "StageView", score: Score, measure: str) -> None:
         self.measure = measure
         """What a score is, as in "final evaluation return"."""
+        teams = {(task_name(row), row["team"]) for row in stage.rows if _has_own_score(row)}
+        self._contested = {task for task, n in Counter(task for task, _ in teams).items() if n > 1}
         self._planned: dict[tuple[str, str], set[object]] = defaultdict(set)
         for label in [*(entry.label for entry in stage.entries), *stage.rows]:
-            self._planned[task_name(label), stage.setting(label)].add(_seed(label))
+            self._planned[self.task_of(label), stage.setting(label)].add(_seed(label))
+        self._eliminated = {
+            (self.task_of(row), stage.setting(row))
+            for row in stage.rows
+            if row.get("finalist") is False
+        }
+        self.palette: Sequence[str] = ()
+        """Settings in the order of their colours, if another stage has decided that."""
         by_seed: dict[tuple[str, str], dict[object, list[float]]] = {}
         for row in _last_checkpoints(stage.rows):
             value = score(row)
             if value is not None and math.isfinite(value) and row.get("status") != "failed":
-                seeds = by_seed.setdefault((task_name(row), stage.setting(row)), {})
+                seeds = by_seed.setdefault((self.task_of(row), stage.setting(row)), {})
                 seeds.setdefault(_seed(row), []).append(value)
         self._scores = {
             key: np.array([fmean(values) for values in seeds.values()])
             for key, seeds in by_seed.items()
         }
         self.tasks = list(dict.fromkeys(task for task, _ in self._scores))
+
+    def task_of(self, row: Json) -> str:
+        """Each of several teams has a task of its own, since one's gain may be another's loss."""
+        task = task_name(row)
+        return f"{task}, {row['team']}" if task in self._contested and row.get("team") else task
 
     def __len__(self) -> int:
         return len(self._scores)
@@ -72,8 +91,8 @@ class Standings:
         """The best first."""
         places: dict[str, list[Place]] = {task: [] for task in self.tasks}
         for (task, setting), scores in self._scores.items():
-            planned = len(self._planned[task, setting])
-            places[task].append(Place(setting, task, [scores], iqm([scores]), planned))
+            planned, out = len(self._planned[task, setting]), (task, setting) in self._eliminated
+            places[task].append(Place(setting, task, [scores], iqm([scores]), planned, out))
         return {task: _ranked(each) for task, each in places.items()}
 
     @cached_property
@@ -83,11 +102,11 @@ class Standings:
         Over several tasks, each one's scores are scaled from 0, its worst seed, to 1, its best.
         """
         if len(self.tasks) == 1:
-            return self.by_task[self.tasks[0]]
+            return [place for place in self.by_task[self.tasks[0]] if not place.eliminated]
         scaled: dict[str, list[Array]] = defaultdict(list)
         for places in self.by_task.values():
             everyone = np.concatenate([place.scores[0] for place in places])
-            for place in places:
+            for place in (place for place in places if not place.eliminated):
                 gain = place.scores[0] - everyone.min()
                 scaled[place.setting].append(gain / (np.ptp(everyone) or 1))
         places = [
@@ -99,13 +118,16 @@ class Standings:
 
     @cached_property
     def settings(self) -> list[str]:
-        """All of them, the best first. A setting's place here decides its colour."""
+        """All of them, the best first."""
         by_rank = sorted(
             (pair for places in self.by_task.values() for pair in enumerate(places)),
             key=lambda pair: pair[0],
         )
         ranked = [place.setting for place in [*self.overall, *(place for _, place in by_rank)]]
         return list(dict.fromkeys([*ranked, *(setting for _, setting in self._planned)]))
+
+    def colour(self, setting: str) -> str:
+        return colour((self.palette or self.settings).index(setting))
 
     def rows(self) -> list[Json]:
         rankings = [self.overall] if len(self.tasks) > 1 else []
@@ -137,11 +159,20 @@ def leading_stage(stages: Iterable["StageView"]) -> "StageView | None":
     return max(reversed(scored), key=lambda stage: len(standings_of(stage) or ()), default=None)
 
 
+def share_colours(leader: "StageView", stages: Iterable["StageView"]) -> None:
+    """Gives a setting one colour throughout the page, where there are enough to go round."""
+    scored = [each for stage in (leader, *stages) if (each := standings_of(stage)) is not None]
+    palette = list(dict.fromkeys(setting for each in scored for setting in each.settings))
+    for each in scored:
+        if set(each.settings[: len(COLOURS)]) <= set(palette[: len(COLOURS)]):
+            each.palette = palette
+
+
 def with_ranks(places: Sequence[Place]) -> list[tuple[int, Place]]:
     """Equal scores share a rank."""
-    first: dict[float, int] = {}
+    first: dict[tuple[bool, float], int] = {}
     return [
-        (first.setdefault(place.estimate.value, position), place)
+        (first.setdefault((place.eliminated, place.estimate.value), position), place)
         for position, place in enumerate(places, 1)
     ]
 
@@ -161,6 +192,11 @@ def _scoring(stage: "StageView") -> tuple[Score, str]:
     return final_return, f"final {kind if True in evaluated else 'training'} return"
 
 
+def _has_own_score(row: Json) -> bool:
+    """A training return is the whole run's."""
+    return bool(row.get("team")) and row.get("eval_return", row.get("return_mean")) is not None
+
+
 def _seed(row: Json) -> object:
     return row.get("run") if row.get("seed") is None else row["seed"]
 
@@ -175,4 +211,4 @@ def _last_checkpoints(rows: Sequence[Json]) -> list[Json]:
 
 
 def _ranked(places: Iterable[Place]) -> list[Place]:
-    return sorted(places, key=lambda place: -place.estimate.value)
+    return sorted(places, key=lambda place: (place.eliminated, -place.estimate.value))

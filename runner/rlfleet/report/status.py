@@ -131,7 +131,7 @@ def read_status(experiment: StoredExperiment) -> Status:
     )
     if heartbeat:
         return _with_stages(heartbeat, stages)
-    ended = all((record := experiment.stage(each.name)) and record.table for each in stages)
+    ended = all(experiment.has_ended(stage.name) for stage in stages)
     failed = any(stage.states["failed"] for stage in stages)
     state = "waiting" if not ended else "failed" if failed else "done"
     return Status(experiment.snapshot.reference, state, stages)

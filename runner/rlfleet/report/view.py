@@ -57,6 +57,12 @@ class StageView:
         stored = in_parallel(self.store.read, files.values())
         return {task: decode_curve(data) for task, data in zip(files, stored, strict=True)}
 
+    @cached_property
+    def siblings(self) -> "list[StageView]":
+        """The experiment's other stages."""
+        names = [name for name in self._experiment.snapshot.stage_names if name != self.name]
+        return [StageView(self.store, self._experiment, name) for name in names]
+
     def ancestors(self, label: Json) -> Iterator[tuple[Curve, int]]:
         """The curves of the runs that this one continues in the same environment, nearest first.
 

@@ -2,13 +2,15 @@
 
 import shutil
 import sys
-import time
+from time import sleep, time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rlfleet.cli.app import READING, Name, StoreOption, app
+from rlfleet.cli.cluster_options import OptionalProfile
 from rlfleet.cli.tables import Format, FormatOption, print_rows
+from rlfleet.errors import InputError
 from rlfleet.report.tabular import as_json, count, duration
 from rlfleet.settings import Json
 
@@ -52,7 +54,7 @@ def _listed(status: "Status", form: Format) -> Json:
         "steps": count(total.step),
         "elapsed": status.elapsed and duration(status.elapsed),
         "eta": total.eta and duration(total.eta),
-        "updated": status.updated and f"{duration(max(0, time.time() - status.updated))} ago",
+        "updated": status.updated and f"{duration(max(0, time() - status.updated))} ago",
     }
 
 
@@ -63,12 +65,23 @@ def status(
     watch: Annotated[bool, typer.Option("--watch", help="Follow the job until it ends.")] = False,
     runs: Annotated[bool, typer.Option("--runs", help="List every run, however many.")] = False,
     form: FormatOption = Format.table,
+    cluster: OptionalProfile = None,
 ) -> None:
     """Show progress, return, speed and ETA, for each run and overall."""
     from rlfleet.cli.screen import screen
     from rlfleet.store import Store
 
+    if cluster:
+        from rlfleet.kube.diagnosis import why_not_running
+        from rlfleet.kube.profile import load_profile
+
+        store = store or load_profile(cluster).store.configured()
+        # First, since a job that never started has left nothing in the store.
+        for reason in (reasons := why_not_running(name, cluster)):
+            print(reason, file=sys.stderr)
     opened = Store.open(store)
+    if cluster and reasons:
+        _wait_for_start(opened, name, watch)
     now = _follow(opened, name) if watch else _read(opened, name)
     if form is Format.json:
         stages = [{"name": each.name, **each.row(), "rows": each.rows()} for each in now.stages]
@@ -87,11 +100,23 @@ def _read(store: "Store", name: str) -> "Status":
     return read_status(store.experiments.open(name))
 
 
+def _wait_for_start(store: "Store", name: str, watch: bool) -> None:
+    while True:
+        try:
+            store.experiments.open(name)
+            return
+        except InputError:
+            if not watch:
+                print(f"'{name}' has written nothing to {store.url} yet.", file=sys.stderr)
+                raise typer.Exit(1) from None
+        sleep(_WATCH_SECONDS)
+
+
 def _follow(store: "Store", name: str) -> "Status":
     from rlfleet.cli.progress import progress_display
 
     with progress_display() as show:
         while (now := _read(store, name)).state in ("running", "waiting"):
             show(now)
-            time.sleep(_WATCH_SECONDS)
+            sleep(_WATCH_SECONDS)
     return now

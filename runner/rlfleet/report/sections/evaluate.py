@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rlfleet.report import comparison, plots
+from rlfleet.report import comparison, generalisation, plots
 from rlfleet.report.blocks import Block, Figure, Table, Text
 from rlfleet.report.learning import History, summarise
-from rlfleet.report.naming import task_name
 from rlfleet.report.standings import Standings, standings_of
 from rlfleet.report.tabular import columns_of, plural
 from rlfleet.report.view import StageView
@@ -34,6 +33,7 @@ def section(stage: StageView) -> Iterator[Block]:
         yield _by_checkpoint(stage, standings)
     yield from comparison.comparisons(standings)
     yield _means(stage, standings)
+    yield from generalisation.between_stages(stage)
 
 
 def _means(stage: StageView, standings: Standings) -> Table:
@@ -60,7 +60,7 @@ def _by_checkpoint(stage: StageView, standings: Standings) -> Figure:
             key: np.array([row[key] for row in rows], float) for key in ("step", "return_mean")
         }
         history = History(rows[0]["seed"], "done", curve, 0)
-        runs.setdefault((task_name(rows[0]), stage.setting(rows[0])), []).append(history)
+        runs.setdefault((standings.task_of(rows[0]), stage.setting(rows[0])), []).append(history)
     tasks, settings = standings.tasks[:_TASKS_DRAWN], standings.settings[: len(plots.COLOURS)]
     summaries = {
         (task, setting): summary
@@ -72,7 +72,7 @@ def _by_checkpoint(stage: StageView, standings: Standings) -> Figure:
     def draw(figure: "matplotlib.figure.Figure") -> None:
         panels = dict(zip(tasks, plots.panels(figure, len(tasks)), strict=True))
         for (task, setting), (steps, (value, low, high), _) in summaries.items():
-            tint = plots.colour(settings.index(setting))
+            tint = standings.colour(setting)
             panels[task].plot(steps, value, ".-", color=tint, label=setting)
             panels[task].fill_between(steps, low, high, color=tint, alpha=0.18, linewidth=0)
         for task, axes in panels.items():

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from rlfleet.report import comparison, plots
+from rlfleet.report import comparison, generalisation, plots
 from rlfleet.report.blocks import Block, Figure, Heading, Table
 from rlfleet.report.learning import History, Summary, histories, summarise, time_to
 from rlfleet.report.sections import section_of_algorithm
@@ -35,13 +35,13 @@ class _Panel(NamedTuple):
 def section(stage: StageView) -> Iterator[Block]:
     standings, runs = standings_of(stage), histories(stage)
     assert standings is not None
-    if standings and not stage.leads:
-        yield from comparison.ranking(standings)
     drawn = _best_settings(runs, standings)
     for column, label in _RETURNS.items():
         panels = [_Panel(task, column, task, settings) for task, settings in drawn.items()]
         caption = _caption(label, runs, drawn)
         yield from _curves(column.replace("_", "-"), caption, panels, standings, label)
+    if standings and not stage.leads:
+        yield from comparison.ranking(standings)
     if standings:
         yield from comparison.comparisons(standings)
         yield _scores(stage, standings, runs)
@@ -49,8 +49,9 @@ def section(stage: StageView) -> Iterator[Block]:
         logged = {name for each in settings.values() for run in each for name in run.curve}
         columns = sorted(logged - _NOT_DIAGNOSTIC, key=lambda name: ("/" in name, name))
         panels = [_Panel(task, name, name, settings) for name in columns[:_SCALARS_DRAWN]]
-        caption = f"What else was logged on {task}. The command `rlfleet curves` prints all of it."
+        caption = f"What else was logged on {task}. The curves command gives all of it."
         yield from _curves(f"diagnostics-{index}", caption, panels, standings)
+    yield from generalisation.during_training(stage)
     for algorithm in dict.fromkeys(str(entry.label.get("algorithm")) for entry in stage.entries):
         own = section_of_algorithm(algorithm)
         if own and ((part := stage.of_algorithm(algorithm)).rows or part.curves):
@@ -138,7 +139,7 @@ def _draw_panel(
 ) -> None:
     for setting, runs in panel.settings.items():
         rank = standings.settings.index(setting)
-        tint = plots.colour(rank)
+        tint = standings.colour(setting)
         if summary := summaries.get(setting):
             steps, (value, low, high), _ = summary
             marker = "o" if len(steps) < 3 else ""
@@ -153,6 +154,7 @@ def _draw_panel(
         axes.axvline(start, color="#999999", linewidth=0.6, linestyle="--")
     axes.set_title(panel.title, loc="left", wrap=True)
     axes.set_xlim(left=0)
+    axes.locator_params(axis="y", nbins=4)
     axes.grid()
 
 
@@ -166,15 +168,8 @@ def _scores(stage: StageView, standings: Standings, runs: Runs) -> Table:
         bests = {place.setting: place.estimate.value for place in best.by_task.get(task, ())}
         for place in places:
             ended = [run for run in settings.get(place.setting, ()) if run.status != "running"]
-            times = np.array([time_to(target, run, _return_column(run)) for run in ended])
-            steps, seconds = np.median(times, axis=0) if ended else (np.inf, np.inf)
-            rows.append(
-                {"Task": task, "Setting": place.setting, "Final": place.estimate.value}
-                | {"Best": bests.get(place.setting), "Target": target}
-                | {"Reached": f"{np.isfinite(times.reshape(-1, 2)[:, 0]).sum()} of {len(ended)}"}
-                | {"Steps to target": round(steps) if np.isfinite(steps) else None}
-                | {"Seconds": seconds}
-            )
+            row = {"Task": task, "Setting": place.setting, "Final": place.estimate.value}
+            rows.append(row | {"Best": bests.get(place.setting)} | _times(target, ended))
     origin = (
         f"is {number(100 * _SHARE_OF_GAIN)}% of the way from the first return to the best final one"
         if given is None
@@ -186,6 +181,15 @@ def _scores(stage: StageView, standings: Standings, runs: Runs) -> Table:
         "blank unless most runs got there."
     )
     return Table("scores", caption, rows)
+
+
+def _times(target: float, runs: Sequence[History]) -> Json:
+    if not runs:
+        return {}
+    times = np.array([time_to(target, run, _return_column(run)) for run in runs])
+    steps, seconds = np.median(times, axis=0).tolist()
+    row = {"Target": target, "Reached": f"{np.isfinite(times[:, 0]).sum()} of {len(runs)}"}
+    return row | ({"Steps": round(steps), "Seconds": seconds} if np.isfinite(steps) else {})
 
 
 def _return_column(run: History) -> str:

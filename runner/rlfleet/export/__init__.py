@@ -1,0 +1,1 @@
+"""Taking trained agents out of rlfleet."""

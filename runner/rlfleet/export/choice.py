@@ -1,0 +1,31 @@
+"""Which agent to export when the user names no run."""
+
+from rlfleet.errors import InputError
+from rlfleet.store.experiments import StoredExperiment
+
+
+def best_run(experiment: StoredExperiment, stage: str, agent: str | None) -> str:
+    """The finished run whose agent scores highest. Scores compare only in one environment."""
+    found = [
+        (label, each)
+        for _, label, record in experiment.entries(stage)
+        if record and record.succeeded
+        for each in record.agents
+    ]
+    if not found:
+        raise InputError(f"Stage '{stage}' has no finished agent.")
+    if len(envs := sorted({str(label.get("env")) for label, _ in found})) > 1:
+        raise InputError(
+            f"Stage '{stage}' has agents for {', '.join(envs)}. Name a run: "
+            "`rlfleet results` lists them."
+        )
+    label, _ = max(
+        found,
+        key=lambda pair: (
+            agent in (None, pair[1].name),
+            pair[0].get("finalist", True),
+            pair[1].score is not None,
+            pair[1].score or 0,
+        ),
+    )
+    return str(label["run"])

@@ -1,0 +1,49 @@
+"""Forgetting an experiment. Its runs may be shared, so freeing them is left to `gc`."""
+
+from typing import NamedTuple
+
+from rlfleet.errors import InputError
+from rlfleet.store.experiments import slug
+from rlfleet.store.records import Pointer
+from rlfleet.store.references import References, jobs_folder, name_folder
+from rlfleet.store.store import Store
+
+
+class Deletion(NamedTuple):
+    deleted: list[str]
+    kept: list[str]
+    """Snapshots that other experiments read from. They go once those have gone."""
+
+
+def delete_experiment(store: Store, reference: str) -> Deletion:
+    """NAME means all of its snapshots, and NAME@HASH that one."""
+    backend, references = store.backend, References(store.backend)
+    opened = store.experiments.open(reference)
+    name, pointer = opened.snapshot.name, f"names/{slug(opened.snapshot.name)}.json"
+    by_age = sorted(backend.listing("experiments"), key=lambda each: each.modified)
+    folders = [e.key.rpartition("/")[0] for e in by_age if e.key.endswith("/snapshot.json")]
+    own = [folder for folder in folders if folder.startswith(f"{name_folder(name)}/")]
+    doomed = [opened.folder] if "@" in reference else own
+    for folder in doomed:
+        beats = references.heartbeats(jobs_folder(folder))
+        if any(each.state == "running" and not each.lost for each in beats):
+            raise InputError(f"A job is running '{name}'. Stop it first.")
+    pinned = references.snapshots(set(folders) - set(doomed)).keys() & set(doomed)
+    if remaining := [folder for folder in own if folder not in doomed]:
+        if pinned:
+            raise InputError(f"Another experiment reads from {reference}. Delete that one first.")
+        if backend.get(pointer) == Pointer(name=name, hash=opened.snapshot.hash).encode():
+            backend.put(pointer, Pointer(name=name, hash=_hash(remaining[-1])).encode())
+    else:
+        backend.delete([pointer])
+    for folder in set(doomed) - pinned:
+        backend.delete([f"{folder}/snapshot.json"])
+        backend.delete([*backend.keys(folder), *backend.keys(jobs_folder(folder))])
+    return Deletion(
+        deleted=[f"{name}@{_hash(folder)}" for folder in doomed if folder not in pinned],
+        kept=[f"{name}@{_hash(folder)}" for folder in doomed if folder in pinned],
+    )
+
+
+def _hash(folder: str) -> str:
+    return folder.rpartition("/")[2]

@@ -1,0 +1,172 @@
+"""Freeing what nothing refers to, while jobs may be running.
+
+The danger is a job that takes up an unreferenced result just as it is deleted. So records go
+first, and are held in memory. Each live job then has its say, in a heartbeat that lists its
+tasks. Records that turn out to be wanted are put back, and only then do any files go.
+"""
+
+import logging
+import re
+import time
+from collections.abc import Callable, Iterator
+
+from rlfleet.errors import InputError
+from rlfleet.store.backend import Backend, Listed, in_parallel
+from rlfleet.store.folder import STAGING
+from rlfleet.store.records import Heartbeat, Record
+from rlfleet.store.references import (
+    RECORD_FOLDERS,
+    References,
+    folder_of,
+    inputs_of,
+    name_folder,
+    task_of,
+    tasks_of,
+)
+from rlfleet.store.reports import PAGE
+from rlfleet.store.store import MARKER
+
+log = logging.getLogger(__name__)
+
+GRACE_SECONDS = 3600
+"""A file that no record names may be waiting for one, if it is younger than this."""
+INPUT_GRACE_SECONDS = 7 * 24 * 3600
+"""`submit` stores inputs for a job that may then wait in a queue."""
+
+_STAMP = r"\d{8}T\d{12}-[0-9a-f]{8}"
+_OUR_KEYS = re.compile(
+    rf"(results|failures)/[^/]+/{_STAMP}\.json|points/[^/]+/\d+-{_STAMP}\.json"
+    rf"|(files|resume)/[^/]+/{_STAMP}/.+|jobs/[^/]+/[0-9a-f]+/{_STAMP}\.json"
+    r"|experiments/[^/]+/[0-9a-f]+/(snapshot\.json|(stages|tables|reports)/.+)"
+    rf"|inputs/[0-9a-f]{{64}}/data|{re.escape(STAGING)}/[0-9a-f]{{32}}"
+)
+"""A store may share its folder or prefix with other things, which are never touched."""
+
+
+def collect_garbage(
+    backend: Backend, *, dry_run: bool = False, pause: Callable[[], None] = lambda: time.sleep(1)
+) -> list[Listed]:
+    """Returns what was deleted, or would be."""
+    if backend.get(MARKER) is None:
+        raise InputError(f"{backend.url} is not a store: it has no {MARKER}.")
+    references = References(backend)
+    objects = [each for each in backend.listing("") if _OUR_KEYS.fullmatch(each.key)]
+    garbage = _Survey(backend, references, objects).garbage()
+    if dry_run or not garbage:
+        return garbage
+    withdrawn = {each.key for each in garbage if _is_record(each.key)}
+    try:
+        backend.delete(sorted(withdrawn))
+        if withdrawn:
+            _hear_from_live_jobs(references, pause)
+        confirmed = {each.key for each in _Survey(backend, references, objects).garbage()}
+        garbage = [each for each in garbage if each.key in confirmed]
+        withdrawn -= confirmed
+    finally:
+        saved = {key: data for key in withdrawn if (data := references.content(key))}
+        in_parallel(lambda key: backend.put(key, saved[key]), saved)
+    backend.delete(each.key for each in garbage if not _is_record(each.key))
+    return garbage
+
+
+def _is_record(key: str) -> bool:
+    return key.partition("/")[0] in RECORD_FOLDERS
+
+
+def _live(references: References) -> list[Heartbeat]:
+    return [each for each in references.heartbeats() if each.state == "running" and not each.lost]
+
+
+def _hear_from_live_jobs(references: References, pause: Callable[[], None]) -> None:
+    """Waits for two beats of each, since the first may have been composed a moment too early."""
+    heard = {each.job: {each.time} for each in _live(references)}
+    if heard:
+        log.warning("Waiting for the running jobs to say what they use.")
+    while heard:
+        pause()
+        times = {e.job: heard[e.job] | {e.time} for e in _live(references) if e.job in heard}
+        heard = {job: each for job, each in times.items() if len(each) < 3}
+
+
+class _Survey:
+    """Judges `objects`, which were listed earlier, by the references that the store has now."""
+
+    def __init__(self, backend: Backend, references: References, objects: list[Listed]) -> None:
+        self._objects, self._now = objects, time.time()
+        # Heartbeats first: a job that ends after this has written its stages before they are read.
+        live = _live(references)
+        at_work = {folder_of(each.experiment) for each in live}
+        names = {name_folder(each.name) for each in references.pointers()}
+        listing = backend.listing("experiments")
+        roots = {
+            each.key.rpartition("/")[0]
+            for each in listing
+            if each.key.endswith("/snapshot.json")
+            and (each.key.rsplit("/", 2)[0] in names or self._is_recent(each))
+        }
+        snapshots = references.snapshots(roots | at_work)
+        self._folders = set(snapshots) | at_work
+        self._inputs = {key for each in snapshots.values() for key in inputs_of(each)}
+        self._live_jobs = {each.job for each in live}
+
+        def tasks_in(folders: set[str]) -> set[str]:
+            return tasks_of(references.stages([e.key for e in listing if _top(e.key) in folders]))
+
+        beating = {task for each in live for tasks in each.stages.values() for task in tasks}
+        self._tasks, self._busy = tasks_in(self._folders) | beating, tasks_in(at_work) | beating
+        # With the records that have appeared since `objects` were listed.
+        keys = {key for folder in RECORD_FOLDERS for key in backend.keys(folder)}
+        keys |= {each.key for each in objects if _is_record(each.key)}
+        self._judge_records(references.records(sorted(filter(_OUR_KEYS.fullmatch, keys))))
+
+    def _judge_records(self, records: dict[str, Record | None]) -> None:
+        # What a damaged record names is not known, so all of its task stays.
+        self._busy |= {task_of(key) for key in records if not records[key]} & self._tasks
+        finished = {task_of(key) for key in records if key.startswith("results/")}
+        self._needed: set[str] = set()
+        self._named: set[str] = set()
+        for key, record in records.items():
+            task = task_of(key)
+            files = {key, *(file.key for file in (record.all_files() if record else ()))}
+            self._named |= files
+            spent = task in finished and not key.startswith("results/")
+            if task in self._busy or (task in self._tasks and not spent):
+                self._needed |= files
+
+    def garbage(self) -> list[Listed]:
+        newest = dict(self._newest())
+        return [each for each in self._objects if not self._keeps(each, newest)]
+
+    def _newest(self) -> Iterator[tuple[str, str]]:
+        """By folder, in rising order: whole reports, and heartbeats."""
+        for each in self._objects:
+            if each.key.split("/")[3:4] == ["reports"] and each.key.endswith(f"/{PAGE}"):
+                yield _top(each.key), each.key.removesuffix(PAGE)
+        for each in sorted(self._objects, key=lambda each: (each.modified, each.key)):
+            if each.key.startswith("jobs/"):
+                yield _top(each.key), each.key
+
+    def _keeps(self, listed: Listed, newest: dict[str, str]) -> bool:
+        key, top, recent = listed.key, _top(listed.key), self._is_recent(listed)
+        match key.split("/"):
+            case ["experiments", _, _, "reports", *_] if top in self._folders:
+                return recent or (top in newest and key.startswith(newest[top]))
+            case ["experiments", *_]:
+                return recent or top in self._folders
+            case ["jobs", name, digest, job]:
+                is_last = f"experiments/{name}/{digest}" in self._folders and key == newest[top]
+                return is_last or recent or job.removesuffix(".json") in self._live_jobs
+            case ["inputs", *_]:
+                return key in self._inputs or self._now - listed.modified < INPUT_GRACE_SECONDS
+            case [_, task, _, *_]:
+                awaits_record = recent and key not in self._named
+                return key in self._needed or task in self._busy or awaits_record
+        return recent
+
+    def _is_recent(self, listed: Listed) -> bool:
+        return self._now - listed.modified < GRACE_SECONDS
+
+
+def _top(key: str) -> str:
+    """The snapshot's folder that a key under experiments/ or jobs/ lies in."""
+    return "/".join(key.split("/")[:3])

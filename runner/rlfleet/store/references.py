@@ -1,0 +1,98 @@
+"""What refers to what in a store: names to snapshots, snapshots to tasks, and records to files."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from rlfleet.errors import DamagedError
+from rlfleet.store.backend import Backend, in_parallel
+from rlfleet.store.experiments import slug
+from rlfleet.store.records import Heartbeat, Pointer, Record, Snapshot, StageRecord, Stored
+
+Document = TypeVar("Document", bound=Stored)
+
+RECORD_FOLDERS = ("results", "failures", "points")
+
+
+def name_folder(name: str) -> str:
+    """What holds all the snapshots of an experiment."""
+    return f"experiments/{slug(name)}"
+
+
+def folder_of(reference: str) -> str:
+    """Of the snapshot NAME@HASH."""
+    name, _, digest = reference.partition("@")
+    return f"{name_folder(name)}/{digest}"
+
+
+def jobs_folder(folder: str) -> str:
+    return f"jobs/{folder.removeprefix('experiments/')}"
+
+
+def task_of(key: str) -> str:
+    return key.split("/")[1]
+
+
+def inputs_of(snapshot: Snapshot) -> set[str]:
+    """The keys of the large files that its spec names."""
+    entries = snapshot.document["spec"].get("files", {}).values()
+    return {f"inputs/{e['sha256']}/data" for e in entries if isinstance(e, dict) and "sha256" in e}
+
+
+def tasks_of(stages: Iterable[StageRecord]) -> set[str]:
+    """Their tasks, and the ids under which those keep resume points."""
+    planned = [each for stage in stages for each in stage.tasks]
+    return {task for each in planned for task in (each.task, each.resumes_as) if task}
+
+
+class References:
+    """Reads each document that cannot change only once, so asking again is cheap."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.content = functools.cache(backend.get)
+
+    def pointers(self) -> list[Pointer]:
+        return self._fresh(Pointer, self._backend.keys("names"))
+
+    def heartbeats(self, folder: str = "jobs") -> list[Heartbeat]:
+        return self._fresh(Heartbeat, self._backend.keys(folder))
+
+    def snapshots(self, folders: Iterable[str]) -> dict[str, Snapshot]:
+        """By folder: these, those that they pin, and so on."""
+        found: dict[str, Snapshot] = {}
+        waiting = list(folders)
+        while waiting:
+            key = f"{(folder := waiting.pop())}/snapshot.json"
+            if folder not in found and (data := self._backend.get(key)) is not None:
+                found[folder] = Snapshot.decode(data, f"{self._backend.url}/{key}")
+                waiting += map(folder_of, found[folder].pins.values())
+        return found
+
+    def stages(self, keys: Sequence[str]) -> list[StageRecord]:
+        """Those among `keys`. The older ones count too: they name a search's early rungs."""
+        keys = [key for key in keys if key.split("/")[3:4] == ["stages"] and key.endswith(".json")]
+        return [
+            StageRecord.decode(data, f"{self._backend.url}/{key}")
+            for key, data in zip(keys, in_parallel(self.content, keys), strict=True)
+            if data is not None
+        ]
+
+    def records(self, keys: Sequence[str]) -> dict[str, Record | None]:
+        """By key, with None for one that is damaged, and without those that have vanished."""
+        found: dict[str, Record | None] = {}
+        for key, data in zip(keys, in_parallel(self.content, keys), strict=True):
+            if data is not None:
+                try:
+                    found[key] = Record.decode(data, key)
+                except DamagedError:
+                    found[key] = None
+        return found
+
+    def _fresh(self, kind: type[Document], keys: Sequence[str]) -> list[Document]:
+        keys = [key for key in keys if key.endswith(".json")]
+        return [
+            kind.decode(data, f"{self._backend.url}/{key}")
+            for key, data in zip(keys, in_parallel(self._backend.get, keys), strict=True)
+            if data is not None
+        ]

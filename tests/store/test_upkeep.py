@@ -1,0 +1,256 @@
+"""`delete`, `gc`, `pull` and `keep_checkpoints`."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import rlfleet
+from rlfleet.hashing import sha256
+from rlfleet.store import Store
+from rlfleet.store.folder import STAGING, Folder
+from rlfleet.store.garbage import collect_garbage
+from rlfleet.store.records import Snapshot, stamp
+from rlfleet.store.repair import damaged_results
+from rlfleet.store.reports import leave_report, newest_report
+from rlfleet.store.tasks import Attempt
+from tests.support.invented import beat, invent, label, publish, seeds
+from tests.support.studies import command, entries, fingerprints, run, study, training
+
+RESUMABLE = study(agents=training(checkpoint_every=64))
+SEARCH = {"space": {"learning_rate": {"choice": [1e-3, 1e-2]}}, "samples": 2, "min_steps": 128}
+
+
+def keys(store):
+    return set(Store.open(store).backend.keys(""))
+
+
+def age(store, days=30):
+    for path in Path(store).rglob("*"):
+        os.utime(path, (then := path.stat().st_mtime - days * 86400, then))
+
+
+def succeeds(*words):
+    finished = command(*words)
+    assert finished.status == 0, finished.stderr
+    return finished
+
+
+def assert_whole(store, name="study"):
+    opened = Store.open(store)
+    experiment = opened.experiments.open(name)
+    assert not damaged_results(opened, experiment)
+    for stage in experiment.snapshot.stage_names:
+        assert all(entry.record for entry in experiment.entries(stage))
+
+
+def interrupt(spec, store, monkeypatch, step=128):
+    save = Attempt.save_point
+
+    def save_and_stop(self, record):
+        save(self, record)
+        if record.step == step:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Attempt, "save_point", save_and_stop)
+        run(spec, store)
+
+
+def test_gc_frees_a_deleted_experiment_but_not_the_runs_it_shared(any_store):
+    run(study(agents=training()), any_store)
+    before = keys(any_store)
+    run(study("wider", agents=training(seeds=2)), any_store)
+    succeeds("delete", "wider", "--store", any_store)
+    assert command("status", "wider", "--store", any_store).status == 2
+    left = keys(any_store)
+    listed = succeeds("gc", "--dry-run", "--store", any_store).stdout.split()
+    assert (set(listed), keys(any_store)) == (left - before, left)
+    assert len(listed) == 3  # a record, a curve and a checkpoint
+    succeeds("gc", "--store", any_store)
+    assert keys(any_store) == before
+
+
+def test_what_another_experiment_reads_stays_until_that_one_goes(store):
+    run(study(agents=training()), store)
+    spec = study("reader", scores={"evaluate": {"agents": "study/agents", "episodes": 1}})
+    run(spec, store)
+    pinned = Store.open(store).experiments.open("study").snapshot.reference
+    assert "stays" in succeeds("delete", "study", "--store", store).stderr
+    age(store)
+    succeeds("gc", "--store", store)
+    assert_whole(store, pinned)
+    succeeds("delete", "reader", "--store", store)
+    succeeds("gc", "--store", store)
+    assert keys(store) == {"rlfleet.json"}
+
+
+def test_deleting_the_newest_snapshot_brings_back_the_one_before(store):
+    invent(store, seeds([1]))
+    age(store)
+    newer = invent(store, seeds([2], lr=2), settings={"steps": 2})
+    succeeds("delete", newer.snapshot.reference, "--store", store)
+    succeeds("gc", "--store", store)
+    assert rlfleet.results("study", "agents", store)[0]["eval_return"] == 1
+    assert_whole(store)
+
+
+def test_a_running_experiment_is_not_deleted(store):
+    beat(publish(store, []), {})
+    finished = command("delete", "study", "--store", store)
+    assert (finished.status, "Stop it first" in finished.stderr) == (2, True)
+
+
+def test_gc_keeps_every_rung_of_a_search_and_the_resume_points_of_an_interrupted_one(
+    store, monkeypatch
+):
+    spec = study(agents=training(search=SEARCH, checkpoint_every=64))
+    interrupt(spec, store, monkeypatch, step=64)
+    points = {key for key in keys(store) if key.startswith("points/")}
+    age(store)
+    succeeds("gc", "--store", store)
+    assert points and points <= keys(store)
+    run(spec, store)
+    age(store)
+    succeeds("gc", "--store", store)
+    assert_whole(store)
+    assert run(spec, store).computed == 0
+
+
+def test_gc_at_every_write_of_a_job_changes_nothing(store, tmp_path, monkeypatch):
+    spec = study(
+        agents=training(checkpoint_every=128, search=SEARCH),
+        final={"evaluate": {"agents": "agents", "episodes": 1}},
+    )
+    run(spec, tmp_path / "undisturbed")
+    put, doomed = Folder.put, []
+
+    def put_and_look(self, key, data):
+        put(self, key, data)
+        if key.split("/")[0] in ("files", "resume", "points", "results"):
+            doomed.extend(each.key for each in collect_garbage(self, dry_run=True))
+
+    monkeypatch.setattr("rlfleet.store.garbage.GRACE_SECONDS", -60)  # only the heartbeat protects
+    monkeypatch.setattr("rlfleet.store.records.LOST_AFTER_SECONDS", 1e9)
+    monkeypatch.setattr(Folder, "put", put_and_look)
+    run(spec, store)
+    # A write in flight has only its age to protect it, which this test has taken away.
+    assert [key for key in doomed if not key.startswith(f"{STAGING}/")] == []
+    succeeds("gc", "--store", store)
+    assert_whole(store)
+    assert fingerprints(store) == fingerprints(tmp_path / "undisturbed")
+
+
+def orphans_and_a_live_job(store):
+    invent(store, seeds([1, 2]), name="old")
+    succeeds("delete", "old", "--store", store)
+    experiment = publish(store, [])
+    return experiment, beat(experiment, {}).job
+
+
+def test_a_result_that_a_job_takes_up_during_gc_is_put_back(store):
+    experiment, job = orphans_and_a_live_job(store)
+    taken, left = label(0)["run"], label(1)["run"]
+    said = iter([{}, {taken: {"state": "done"}}])  # the first beat was already on its way
+    opened = Store.open(store)
+    collect_garbage(opened.backend, pause=lambda: beat(experiment, next(said), job=job))
+    assert opened.read(opened.tasks.finished([taken])[taken].files["curve"])
+    assert not any(left in key for key in keys(store))
+
+
+def test_an_interrupted_gc_puts_everything_back(store):
+    orphans_and_a_live_job(store)
+    before = keys(store)
+
+    def stop():
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        collect_garbage(Store.open(store).backend, pause=stop)
+    assert keys(store) == before
+
+
+def test_gc_waits_with_what_may_yet_be_named_and_never_touches_foreign_files(store):
+    opened, used = Store.open(store, create=True), b"used"
+    document = study(spec={"files": {"big.zip": {"sha256": sha256(used)}}})
+    experiment = opened.experiments.publish(Snapshot(name="study", hash="ab", document=document))
+    opened.put_input(used)
+    for key in ("notes.txt", "files/mine/a/b.txt", "results/2024/table.json", "jobs/run.sh"):
+        opened.backend.put(key, b"mine")
+    opened.backend.put(f"{experiment.folder}/reports/{stamp()}-older/index.html", b"")
+    older = newest_report(opened.backend, experiment)
+    leave_report(opened.backend, experiment, lambda: {"index.html": b"", "a/b.csv": b""})
+    stray = opened.tasks.attempt("task").write("stray", b"").key
+    opened.put_input(b"queued")
+
+    def freed():
+        return {each.key for each in collect_garbage(opened.backend)}
+
+    assert freed() == set()
+    age(store, days=1)
+    assert freed() == {stray, older}
+    age(store, days=7)
+    assert freed() == {f"inputs/{sha256(b'queued')}/data"}
+
+
+def test_gc_spares_a_task_with_a_damaged_record_and_stops_at_a_damaged_stage(store, tmp_path):
+    invent(store, seeds([1]))
+    next(Path(store, "results").rglob("*.json")).write_text("{")
+    age(store)
+    before = keys(store)
+    succeeds("gc", "--store", store)
+    for path in Path(store).glob("experiments/*/*/stages/*/*.json"):
+        path.write_text("{")
+    assert command("gc", "--store", store).status == 1
+    assert keys(store) == before
+    assert command("gc", "--store", tmp_path).status == 2
+
+
+def test_pull_makes_a_store_with_just_what_the_experiment_needs(any_store, tmp_path):
+    run(study(agents=training()), any_store)
+    invent(any_store, seeds([1]), name="unrelated")
+    run(study("reader", scores={"evaluate": {"agents": "study/agents", "episodes": 1}}), any_store)
+    source, copy = Store.open(any_store), tmp_path / "copy"
+    leave_report(source.backend, source.experiments.open("reader"), lambda: {"index.html": b"x"})
+    succeeds("pull", "reader", "--store", any_store, "--output", copy)
+    assert rlfleet.results("reader", "scores", copy) == rlfleet.results(
+        "reader", "scores", any_store
+    )
+    assert_whole(copy, "reader")
+    assert_whole(copy, source.experiments.open("study").snapshot.reference)
+    assert [path.read_bytes() for path in copy.rglob("index.html")] == [b"x"]
+    assert not any("unrelated" in key or label()["run"] in key for key in keys(copy))
+    assert (
+        "0 new objects" in succeeds("pull", "reader", "--store", any_store, "--output", copy).stderr
+    )
+    assert command("pull", "reader", "--store", copy, "--output", copy).status == 2
+
+
+def test_a_pulled_run_resumes_in_the_copy(store, tmp_path, monkeypatch):
+    interrupt(RESUMABLE, store, monkeypatch)
+    succeeds("pull", "study", "--store", store, "--output", copy := tmp_path / "copy")
+    assert entries(copy)[0].record.step == 128
+    run(RESUMABLE, store)
+    run(RESUMABLE, copy)
+    assert fingerprints(copy) == fingerprints(store)
+
+
+def test_pull_leaves_out_a_damaged_result_and_says_so(store, tmp_path):
+    invent(store, seeds([1, 2]))
+    next(Path(store).rglob("curve.parquet")).write_bytes(b"rot")
+    finished = command("pull", "study", "--store", store, "--output", tmp_path / "copy")
+    assert (finished.status, "checksum" in finished.stderr) == (1, True)
+    assert sum(bool(entry.record) for entry in entries(tmp_path / "copy")) == 1
+
+
+def test_keep_checkpoints_keeps_the_newest_and_the_best(store):
+    schedule = {"steps": 512, "checkpoint_every": 64, "eval": {"every": 64, "episodes": 2}}
+    run(study(agents=training(**schedule), few=training(**schedule, keep_checkpoints=2)), store)
+    (every,), (few,) = (entries(store, stage)[0].record.agents for stage in ("agents", "few"))
+    wanted = [each for each in every.checkpoints if each.step in (every.best, 448, 512)]
+    assert len(every.checkpoints) == 8
+    assert [c.weights_sha256 for c in few.checkpoints] == [c.weights_sha256 for c in wanted]
+    age(store)
+    succeeds("gc", "--store", store)
+    assert len(list(Path(store).rglob("*.safetensors"))) == 8 + len(wanted)
+    assert_whole(store)
