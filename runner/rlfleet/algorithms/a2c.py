@@ -20,8 +20,8 @@ class A2C(OnPolicy[A2CSettings]):
         self.optimiser: Optimiser = _OPTIMISERS[kind](self.weights, eps=eps)
 
     def update(self, rollout: Batch) -> Scalars:
-        """One gradient step on the whole rollout."""
-        distribution, values = self.policy.distribution_and_value(self.weights, rollout.inputs)
+        """One step on the whole rollout, along the gradient at the weights that collected it."""
+        distribution, values = self.policy.distribution_and_value(self.behaviour, rollout.inputs)
         log_probs, advantages = distribution.log_prob(rollout.actions), rollout.advantages
         if self.settings.normalize_advantage:
             advantages = rollout.standardised(advantages)
@@ -30,9 +30,10 @@ class A2C(OnPolicy[A2CSettings]):
         exact_entropy = distribution.entropy()
         entropy = rollout.mean(-log_probs if exact_entropy is None else exact_entropy)
 
-        self.weights.backward(
+        self.behaviour.backward(
             policy_loss + self.scalar("vf_coef") * value_loss - self.scalar("ent_coef") * entropy
         )
+        self.weights.grad.copy_(self.behaviour.grad)
         learning_rate = self.scalar("learning_rate")
         self.optimiser.step(learning_rate, max_norm=self.scalar("max_grad_norm"))
         return {

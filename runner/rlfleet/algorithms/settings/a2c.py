@@ -6,6 +6,7 @@ from pydantic import Field
 
 from rlfleet.algorithms.settings.base import CLASS_NAME
 from rlfleet.algorithms.settings.on_policy import ActorCriticKwargs, OnPolicySettings
+from rlfleet.algorithms.settings.pipelining import Pipelining
 from rlfleet.settings import Count, Fraction, NonNegative, Positive, Real, Schedule, Settings
 
 
@@ -23,7 +24,7 @@ class A2CKwargs(ActorCriticKwargs):
     """Its arguments."""
 
 
-class A2CSettings(OnPolicySettings):
+class A2CSettings(Pipelining, OnPolicySettings):
     """Synchronous advantage actor-critic."""
 
     implementation = "rlfleet.algorithms.a2c:A2C"
