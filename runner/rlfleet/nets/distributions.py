@@ -54,7 +54,7 @@ class Categorical(Distribution):
         return self._log_probs
 
     def mode(self) -> Tensor:
-        return torch.stack([each.mT.argmax(dim=2) for each in self.logits], dim=2)
+        return torch.stack([each.max(dim=1).indices for each in self.logits], dim=2)
 
     def sample(self, noise: Tensor) -> Tensor:
         """Inverts each cumulative distribution at uniform `noise`."""
