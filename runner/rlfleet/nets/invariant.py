@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from rlfleet.nets import kernel
@@ -41,13 +42,15 @@ class InvariantNet:
     def __call__(self, weights: Weights, sets: Tensor) -> Tensor:
         """[members, sets, rows, width] to [members, sets, 1]."""
         *layers, output = self._layers
+        count, is_max = sets.shape[2], self.pooling == "max"
         if not self.plain and kernel.suits(sets):
             tensors = [weights[f"{name}.{part}"] for name in layers for part in ("weight", "bias")]
-            return linear(weights, output, PooledLayers.apply(self.pooling, sets, *tensors))
-        count = sets.shape[2]
+            pooled = PooledLayers.apply(is_max, torch.is_grad_enabled(), sets, *tensors)
+            last = weights[f"{output}.weight"], weights[f"{output}.bias"]
+            return kernel.mlp("none", pooled if is_max else pooled / count, last)
         for name in layers:
             both = linear(weights, name, sets.flatten(1, 2)).unflatten(1, (-1, count))
             sent, own = both.chunk(2, dim=3)
             received = (sent.sum(2, keepdim=True) - sent) / count
             sets = (received.relu() + own.relu()) / count
-        return linear(weights, output, sets.amax(2) if self.pooling == "max" else sets.mean(2))
+        return linear(weights, output, sets.amax(2) if is_max else sets.mean(2))

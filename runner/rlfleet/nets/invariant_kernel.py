@@ -1,9 +1,4 @@
-"""The layers and the pooling of `InvariantNet` on a CPU.
-
-Sets go a few hundred rows at a time, so that they stay in cache between BLAS's products, and all
-that lies between two products is one compiled loop. The way back needs only each layer's inputs
-and a byte for each ReLU.
-"""
+"""The layers and the pooling of `InvariantNet` on a CPU, as a torch operation."""
 
 from typing import Any
 
@@ -11,153 +6,86 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlfleet.compiling import compiled
+from rlfleet.nets import invariant_passes, passes
+from rlfleet.nets.simd import LANES, PANEL
 from rlfleet.state import Array
 
-_ROWS_AT_A_TIME = 192
+
+def _address(tensor: Tensor) -> int:
+    return tensor.data_ptr() // 4
 
 
-@compiled
-def _mix(products: Array, bias: Array, count: int, outputs: Array, gates: Array) -> None:
-    """One layer from its `products` [rows, 2 × width]. `gates` notes which ReLUs were open."""
-    width, share, zero = outputs.shape[1], np.float32(1 / count), np.float32(0)
-    total = np.empty(width, np.float32)
-    for first in range(0, len(products), count):
-        for unit in range(width):
-            total[unit] = np.float32(count - 1) * bias[unit]
-        for row in range(first, first + count):
-            sent = products[row]
-            for unit in range(width):
-                total[unit] += sent[unit]
-        for row in range(first, first + count):
-            sent, kept, own_bias = products[row, :width], products[row, width:], bias[width:]
-            output, gate = outputs[row], gates[row]
-            for unit in range(width):
-                received, own = (total[unit] - sent[unit]) * share, kept[unit] + own_bias[unit]
-                output[unit] = (max(received, zero) + max(own, zero)) * share
-                gate[unit] = np.uint8(received > 0) | np.uint8(own > 0) << 1
-
-
-@compiled
-def _pool_max(outputs: Array, count: int, pooled: Array, gates: Array) -> None:
-    """Also shuts the gates of all rows but the first winner, as no gradient reaches them."""
-    width = outputs.shape[1]
-    sought = np.empty(width, np.float32)
-    for index in range(len(pooled)):
-        best = pooled[index]
-        for unit in range(width):
-            best[unit] = 0
-        for row in range(index * count, (index + 1) * count):
-            output = outputs[row]
-            for unit in range(width):
-                best[unit] = max(best[unit], output[unit])
-        for unit in range(width):
-            sought[unit] = best[unit]
-        for row in range(index * count, (index + 1) * count):
-            output, gate = outputs[row], gates[row]
-            for unit in range(width):
-                wins = output[unit] == sought[unit]
-                gate[unit] *= np.uint8(wins)
-                sought[unit] = np.float32(-1) if wins else sought[unit]
-
-
-@compiled
-def _unmix(
-    gradient: Array, repeats: int, gates: Array, count: int, of_products: Array, of_bias: Array
-) -> None:
-    """The way back through `_mix`. A row of `gradient` serves `repeats` rows of the layer."""
-    width, share = gates.shape[1], np.float32(1 / count)
-    total = np.empty(width, np.float32)
-    for first in range(0, len(gates), count):
-        for unit in range(width):
-            total[unit] = 0
-        for row in range(first, first + count):
-            above, gate = gradient[row // repeats], gates[row]
-            sent, kept = of_products[row, :width], of_products[row, width:]
-            for unit in range(width):
-                scaled = above[unit] * share
-                sent[unit] = scaled * share * np.float32(gate[unit] & 1)
-                kept[unit] = scaled * np.float32(gate[unit] >> 1)
-            for unit in range(width):
-                total[unit] += sent[unit]
-        for row in range(first, first + count):
-            both = of_products[row]
-            for unit in range(width):
-                both[unit] = total[unit] - both[unit]
-            for unit in range(2 * width):
-                of_bias[unit] += both[unit]
-
-
-def _blocks(sets: int, count: int) -> list[tuple[slice, slice]]:
-    """Runs of sets, each with its rows."""
-    size = max(1, _ROWS_AT_A_TIME // count)
-    starts = range(0, sets, size)
-    return [(slice(at, at + size), slice(at * count, (at + size) * count)) for at in starts]
+def _describe(sets: Tensor, layers: list[Tensor]) -> tuple[Array, int]:
+    """The table of layers and the stride of a panel. The passes trust it, so this checks shapes."""
+    members, size, start, widest, table = len(sets), sets.shape[3], 0, 0, []
+    for weight, bias in zip(layers[0::2], layers[1::2], strict=True):
+        units = bias.shape[-1]
+        fits = (weight.shape, bias.shape, units % 2) == (
+            (members, units, size),
+            (members, units),
+            0,
+        )
+        if not (
+            fits and all(each.dtype is torch.float32 and each.is_cpu for each in (weight, bias))
+        ):
+            raise ValueError(f"A layer of the shape {tuple(weight.shape)} does not fit its inputs.")
+        places = _address(weight), weight.stride(0), _address(bias), bias.stride(0)
+        table.append((size, units, start, *places))
+        start, size, widest = start + size + -size % LANES, units // 2, max(widest, units)
+    table.append((size, 0, start, 0, 0, 0, 0))
+    features = max(start + size, widest)
+    # An odd number of features spreads the panels over the sets of the cache.
+    return np.array(table, np.int64), (features + -features % LANES + 1) * PANEL
 
 
 class PooledLayers(torch.autograd.Function):
-    """From `sets` [members, sets, rows, width] and each layer's weight and bias."""
+    """[members, sets, rows, width] to [members, sets, last width]. `layers` are weight, bias..."""
 
     @staticmethod
-    @np.errstate(all="ignore")
-    def forward(context: Any, pooling: str, sets: Tensor, *layers: Tensor) -> Tensor:
+    def forward(context: Any, is_max: bool, keep: bool, sets: Tensor, *layers: Tensor) -> Tensor:
+        """Pools by the maximum or else the sum. Without `keep` there is no way back."""
         members, size, count, _ = sets.shape
-        arrays = [tensor.detach().numpy() for tensor in layers]
-        weights, biases = arrays[0::2], arrays[1::2]
-        shapes = [(members, size * count, bias.shape[1] // 2) for bias in biases]
-        inputs = [np.ascontiguousarray(sets.detach().numpy()).reshape(members, size * count, -1)]
-        inputs += [np.empty(shape, np.float32) for shape in shapes[:-1]]
-        gates = [np.empty(shape, np.uint8) for shape in shapes]
-        pooled = np.empty((members, size, shapes[-1][2]), np.float32)
-        for member in range(members):
-            own = [
-                (w[member].T.copy(), b[member].copy()) for w, b in zip(weights, biases, strict=True)
-            ]
-            for block, rows in _blocks(size, count):
-                below = inputs[0][member, rows]
-                for index, (matrix, bias) in enumerate(own):
-                    products, gate = below @ matrix, gates[index][member, rows]
-                    is_last = index == len(own) - 1
-                    below = (
-                        np.empty(gate.shape, np.float32)
-                        if is_last
-                        else inputs[index + 1][member, rows]
-                    )
-                    _mix(products, bias, count, below, gate)
-                if pooling == "max":
-                    _pool_max(below, count, pooled[member, block], gate)
-                else:
-                    pooled[member, block] = below.reshape(-1, count, below.shape[1]).mean(axis=1)
-        context.saved = pooling, count, weights, inputs, gates
-        return torch.from_numpy(pooled)
+        sets, laid_out = sets.contiguous(), [each.contiguous() for each in layers]
+        table, stride = _describe(sets, laid_out)
+        panels = count * (members * -(-size // PANEL) if keep else 1)
+        activations, gates = sets.new_empty(panels, stride), np.empty((panels, stride), np.uint8)
+        pooled = sets.new_empty(members, size, table[-1, passes.INPUTS])
+        scratch = sets.new_empty(count + 1, stride)
+        invariant_passes.forward(
+            table,
+            int(is_max),
+            (members, size, count),
+            _address(sets),
+            _address(pooled),
+            _address(activations),
+            gates,
+            stride,
+            _address(scratch),
+        )
+        context.saved = tuple(sets.shape), table, activations, gates, laid_out
+        return pooled
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    @np.errstate(all="ignore")
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        pooling, count, weights, inputs, gates = context.saved
-        of_pooled = np.ascontiguousarray(gradient.numpy() / (1 if pooling == "max" else count))
-        members, size, _ = of_pooled.shape
-        wants_inputs, wants_weights = context.needs_input_grad[1], any(context.needs_input_grad[2:])
-        of_inputs = np.empty_like(inputs[0])
-        of_layers = [
-            np.zeros(shape, np.float32) for w in weights for shape in (w.shape, w.shape[:2])
-        ]
-        for member in range(members):
-            for block, rows in _blocks(size, count):
-                above, repeats = of_pooled[member, block], count
-                for index in reversed(range(len(weights))):
-                    gate = gates[index][member, rows]
-                    of_products = np.empty((len(gate), 2 * gate.shape[1]), np.float32)
-                    _unmix(
-                        above, repeats, gate, count, of_products, of_layers[2 * index + 1][member]
-                    )
-                    if wants_weights:
-                        of_layers[2 * index][member] += of_products.T @ inputs[index][member, rows]
-                    if index > 0 or wants_inputs:
-                        above, repeats = of_products @ weights[index][member], 1
-                if wants_inputs:
-                    of_inputs[member, rows] = above
-        of_sets = torch.from_numpy(of_inputs).view(members, size, count, -1)
-        of_weights = [torch.from_numpy(each) if wants_weights else None for each in of_layers]
-        return None, of_sets if wants_inputs else None, *of_weights
+    def backward(context: Any, of_pooled: Tensor) -> tuple[Tensor | None, ...]:
+        (members, size, count, width), table, activations, gates, layers = context.saved
+        _, _, for_sets, *for_layers = context.needs_input_grad
+        of_pooled, new, stride = of_pooled.contiguous(), activations.new_empty, gates.shape[1]
+        of_sets = new(members, count, size, width) if for_sets else None
+        of_layers = [new(each.shape) for each in layers] if any(for_layers) else []
+        block = max(1, passes.BLOCK // count)
+        scratch = new(2 * block * count + 1, stride)
+        invariant_passes.backward(
+            table,
+            (members, size, count),
+            _address(of_pooled),
+            _address(activations),
+            gates,
+            stride,
+            0 if of_sets is None else _address(of_sets),
+            np.array([_address(each) for each in of_layers], np.int64).reshape(-1, 2),
+            _address(scratch),
+            block,
+        )
+        by_set = None if of_sets is None else of_sets.transpose(1, 2)
+        return None, None, by_set, *(of_layers or [None] * len(layers))
