@@ -11,7 +11,7 @@ spec:
         algorithm: maddpg
         steps: 1e5
         seeds: 3
-        params: {batch_size: 256, policy_kwargs: {net_arch: [64, 64]}}
+        params: {n_envs: 20, train_freq: 5, batch_size: 256, policy_kwargs: {net_arch: [64, 64]}}
         grid:
           critic: [pic, mlp]
           env:

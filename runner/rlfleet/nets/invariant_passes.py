@@ -24,6 +24,8 @@ from rlfleet.nets.passes import (
 from rlfleet.nets.simd import PANEL, TILE, combine, floats
 from rlfleet.state import Array
 
+COMPILED_WITH = ("nets/passes.py", "nets/simd.py")
+
 
 @inlined
 def _add(target: int, source: int, size: int, is_first: bool) -> None:

@@ -31,7 +31,7 @@ _BAND = 16  # inputs whose values, over a block, stay in the first-level cache
 
 
 @inlined
-def _pack(panel: int, matrix: int, rows: int, size: int, row_stride: int, stride: int) -> None:
+def pack(panel: int, matrix: int, rows: int, size: int, row_stride: int, stride: int) -> None:
     target, source = floats(panel), floats(matrix)
     if rows < PANEL:
         for index in range(size * PANEL):
@@ -42,7 +42,7 @@ def _pack(panel: int, matrix: int, rows: int, size: int, row_stride: int, stride
 
 
 @inlined
-def _unpack(panel: int, matrix: int, rows: int, size: int) -> None:
+def unpack(panel: int, matrix: int, rows: int, size: int) -> None:
     source, target = floats(panel), floats(matrix)
     for feature in range(size):
         for row in range(rows):
@@ -77,7 +77,7 @@ def forward(
         for first in range(0, rows, PANEL):
             count = min(PANEL, rows - first)
             matrix = inputs + member * strides[0] + first * strides[1]
-            _pack(panel, matrix, count, layers[0, INPUTS], strides[1], strides[2])
+            pack(panel, matrix, count, layers[0, INPUTS], strides[1], strides[2])
             needed = PANEL if panel_stride else count  # the backward pass reads whole panels
             for i in range(depth):
                 size, units = layers[i, INPUTS], layers[i, OUTPUTS]
@@ -95,12 +95,12 @@ def forward(
                     activate(above, units * halves, PANEL // halves, is_tanh)
             size = layers[depth, INPUTS]
             matrix = outputs + (member * rows + first) * size
-            _unpack(panel + layers[depth, START] * PANEL, matrix, count, size)
+            unpack(panel + layers[depth, START] * PANEL, matrix, count, size)
             panel += panel_stride
 
 
 @inlined
-def _layer_gradient(
+def layer_gradient(
     of_weight: int,
     of_bias: int,
     size: int,
@@ -159,7 +159,7 @@ def backward(
                 count = min(PANEL, rows - first)
                 matrix = of_outputs + member * strides[0] + first * strides[1]
                 top = deltas + layers[depth, START] * PANEL
-                _pack(top, matrix, count, layers[depth, INPUTS], strides[1], strides[2])
+                pack(top, matrix, count, layers[depth, INPUTS], strides[1], strides[2])
                 for i in range(depth - 1, -1 if of_inputs else 0, -1):
                     size, units, start = layers[i, INPUTS], layers[i, OUTPUTS], layers[i, START]
                     below, above = deltas + start * PANEL, deltas + layers[i + 1, START] * PANEL
@@ -171,10 +171,10 @@ def backward(
                         deactivate(below, values + p * stride + start * PANEL, 2 * size, is_tanh)
                 if of_inputs:
                     size = layers[0, INPUTS]
-                    _unpack(deltas, of_inputs + (member * rows + first) * size, count, size)
+                    unpack(deltas, of_inputs + (member * rows + first) * size, count, size)
             for i in range(len(of_layers)):
                 size, units = layers[i, INPUTS], layers[i, OUTPUTS]
-                _layer_gradient(
+                layer_gradient(
                     of_layers[i, 0] + member * units * size,
                     of_layers[i, 1] + member * units,
                     size,
