@@ -28,6 +28,7 @@ _LEAST_WORKER_MEMORY = "1Gi"  # Ray's own processes and one import of torch
 class Rendered:
     name: str
     """Of every object. It hashes their content, since KubeRay ignores edits to a RayJob."""
+    spec_hash: str
     manifests: list[Json]
     """In the order to apply them: the RayJob comes last."""
     cargo: Cargo
@@ -64,7 +65,7 @@ def render(experiment: Experiment, profile: Profile) -> Rendered:
         return [*others, job]
 
     name = names.job_name(experiment.name, identify(manifests("unnamed")))
-    return Rendered(name, manifests(name), cargo)
+    return Rendered(name, experiment.hash, manifests(name), cargo)
 
 
 def _lay_overlays(job: Json, profile: Profile, worker_pool: Pool) -> None:

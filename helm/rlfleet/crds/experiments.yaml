@@ -1,0 +1,96 @@
+# Shallow on purpose. Helm never upgrades a CRD, and the controller reports mistakes better than a
+# schema can. Unknown keys are kept, since pruning would turn a typo into a silent default.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: experiments.rlfleet.dev
+spec:
+  group: rlfleet.dev
+  scope: Namespaced
+  names: {kind: Experiment, listKind: ExperimentList, plural: experiments, singular: experiment}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Phase, type: string, jsonPath: .status.phase}
+        - {name: Progress, type: string, jsonPath: .status.progress}
+        - {name: Results, type: string, jsonPath: .status.results}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Job, type: string, jsonPath: .status.job, priority: 1}
+        - {name: Message, type: string, jsonPath: .status.message, priority: 1}
+      schema:
+        openAPIV3Schema:
+          description: A reinforcement-learning study. `rlfleet schema` prints the full schema.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [stages]
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                stages:
+                  description: Each has a name and exactly one kind. They run in order.
+                  type: array
+                  minItems: 1
+                  items:
+                    type: object
+                    required: [name]
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      name: {x-kubernetes-int-or-string: true}
+                resources:
+                  description: The workers' pool and number, and each one's cpus, gpus and memory.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                code:
+                  description: Files and folders that are shipped with the job, and importable.
+                  x-kubernetes-preserve-unknown-fields: true
+                pip:
+                  description: Requirements that are installed for the job.
+                  x-kubernetes-preserve-unknown-fields: true
+                revision:
+                  description: Raise it to recompute after a change that rlfleet cannot see.
+                  type: integer
+                files:
+                  description: The files that the spec refers to. `rlfleet bundle` fills this in.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+            status:
+              type: object
+              properties:
+                observedGeneration: {type: integer, format: int64}
+                phase:
+                  description: Queued, Pending, Running, Complete or Failed.
+                  type: string
+                reason: {type: string}
+                message: {type: string}
+                progress:
+                  description: The current stage, its place, and the share of it that is done.
+                  type: string
+                results:
+                  description: The store, as `--store` takes it.
+                  type: string
+                job:
+                  description: The name of the RayJob.
+                  type: string
+                specHash:
+                  description: The hash of the spec that the job runs.
+                  type: string
+                conditions:
+                  description: Valid, Running, Complete and Failed.
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status, reason, message, lastTransitionTime]
+                    properties:
+                      type: {type: string}
+                      status: {type: string, enum: ["True", "False", Unknown]}
+                      reason: {type: string}
+                      message: {type: string}
+                      lastTransitionTime: {type: string, format: date-time}
+                      observedGeneration: {type: integer, format: int64}

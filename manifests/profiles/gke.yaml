@@ -1,0 +1,20 @@
+# Google Kubernetes Engine. Cloud Storage speaks S3 with an HMAC key, not with workload identity.
+namespace: rl
+image: us-docker.pkg.dev/my-project/rl/rlfleet:0.1.0
+serviceAccount: rlfleet-runner
+store:
+  url: s3://my-bucket/rlfleet
+  endpoint: https://storage.googleapis.com
+  region: auto
+  credentialsSecret: rlfleet-s3
+headPool: system
+pools:
+  system:
+    nodeSelector: {cloud.google.com/gke-nodepool: default-pool}
+  cpu:
+    nodeSelector: {cloud.google.com/gke-spot: "true"}
+    tolerations: [{key: cloud.google.com/gke-spot, operator: Exists, effect: NoSchedule}]
+  gpu:
+    nodeSelector: {cloud.google.com/gke-accelerator: nvidia-l4}
+    tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+    gpuResource: nvidia.com/gpu

@@ -1,0 +1,47 @@
+"""When the controller acts.
+
+Every pass reads the whole namespace afresh, and watches only say when to begin one. So a restart,
+a missed event or an expired watch can delay a pass, but never lose anything.
+"""
+
+import logging
+import threading
+import time
+from pathlib import Path
+from typing import NoReturn
+
+from rlfleet.kube.api import EXPERIMENTS, RAY_JOBS, Cluster, ClusterError, Kind
+from rlfleet.kube.controller.reconciler import Reconciler
+from rlfleet.kube.profile import Profile
+
+log = logging.getLogger(__name__)
+
+_RESYNC_SECONDS = 10
+_PAUSE_SECONDS = 0.5  # gathers a burst of changes into one pass
+_REWATCH_SECONDS = 2
+
+
+def serve(cluster: Cluster, profile: Profile, sign_of_life: Path) -> NoReturn:
+    log.info("Watching the namespace %s.", cluster.namespace)
+    reconciler, changed = Reconciler(cluster, profile), threading.Event()
+    for kind in (EXPERIMENTS, RAY_JOBS):
+        threading.Thread(target=_watch, args=(cluster, kind, changed), daemon=True).start()
+    while True:
+        sign_of_life.touch()
+        changed.clear()
+        try:
+            reconciler.reconcile_all()
+        except ClusterError as error:
+            log.warning("%s", error)
+        time.sleep(_PAUSE_SECONDS)
+        changed.wait(_RESYNC_SECONDS)
+
+
+def _watch(cluster: Cluster, kind: Kind, changed: threading.Event) -> NoReturn:
+    while True:
+        try:
+            for _ in cluster.changes(kind):
+                changed.set()
+        except (ClusterError, ValueError) as error:  # a broken connection can end in half a line
+            log.debug("The watch of %s ended: %s", kind.plural, error)
+        time.sleep(_REWATCH_SECONDS)

@@ -1,0 +1,60 @@
+"""An Experiment's status."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from rlfleet.kube.jobs import Phase
+from rlfleet.settings import Json
+
+INVALID_SPEC = "InvalidSpec"
+_MESSAGE_LENGTH = 8000
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where an Experiment stands."""
+
+    phase: Phase
+    reason: str
+    message: str
+    job: str | None = None
+    spec_hash: str | None = None
+    progress: str | None = None
+
+    @classmethod
+    def recorded(cls, status: Json) -> "Standing | None":
+        if "phase" not in status:
+            return None
+        job, spec_hash, progress = (status.get(key) for key in ("job", "specHash", "progress"))
+        phase = Phase(status["phase"])
+        return cls(phase, status["reason"], status["message"], job, spec_hash, progress)
+
+    def status(self, experiment: Json, store: str) -> Json:
+        generation = experiment["metadata"]["generation"]
+        earlier = {
+            each["type"]: each for each in experiment.get("status", {}).get("conditions", [])
+        }
+        now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        cause = {"reason": self.reason, "message": self.message[:_MESSAGE_LENGTH]}
+
+        def condition(name: str, holds: bool) -> Json:
+            before = earlier.get(name, {})
+            since = before["lastTransitionTime"] if before.get("status") == str(holds) else now
+            state = {"type": name, "status": str(holds), "lastTransitionTime": since}
+            return state | cause | {"observedGeneration": generation}
+
+        fields = cause | {
+            "observedGeneration": generation,
+            "phase": self.phase.value,
+            "progress": self.progress,
+            "results": store if self.job else None,
+            "job": self.job,
+            "specHash": self.spec_hash,
+            "conditions": [
+                condition("Valid", self.reason != INVALID_SPEC),
+                condition("Running", self.phase is Phase.RUNNING),
+                condition("Complete", self.phase is Phase.COMPLETE),
+                condition("Failed", self.phase is Phase.FAILED),
+            ],
+        }
+        return {key: value for key, value in fields.items() if value is not None}
