@@ -14,10 +14,13 @@ from pathlib import Path
 from tests.e2e import sandbox
 from tests.support.programs import ROOT
 
-PROGRAMS = """buildah catatonit conntrack containerd coredns ctr etcd helm ip iptables kube-apiserver
-kube-controller-manager kube-proxy kube-scheduler kubectl kubelet openssl runc unshare weed"""
+PROGRAMS = """buildah catatonit conntrack containerd coredns ctr etcd helm ip iptables
+kube-apiserver kube-controller-manager kube-proxy kube-scheduler kubectl kubelet openssl runc
+unshare weed"""
 PYTEST = [sys.executable, "-m", "pytest", str(ROOT / "tests/e2e/scenarios.py"), "--timeout=1800"]
-IMAGE, STORE_IMAGE, PAUSE_IMAGE = (f"localhost/{name}:e2e" for name in ("rlfleet", "store", "pause"))
+IMAGE, STORE_IMAGE, PAUSE_IMAGE = (
+    f"localhost/{name}:e2e" for name in ("rlfleet", "store", "pause")
+)
 
 
 def build(image, folder, *arguments):
@@ -25,7 +28,9 @@ def build(image, folder, *arguments):
     options = ["--layers", "--isolation=chroot", "--network=host", f"--tag={image}"]
     subprocess.run(["buildah", "build", *options, *arguments], check=True)
     archive = folder / "images" / Path(image).name.replace(":e2e", ".tar")
-    subprocess.run(["buildah", "push", "-q", image, f"docker-archive:{archive}:{image}"], check=True)
+    subprocess.run(
+        ["buildah", "push", "-q", image, f"docker-archive:{archive}:{image}"], check=True
+    )
 
 
 def build_images(folder):
@@ -36,7 +41,11 @@ def build_images(folder):
     build(IMAGE, folder, "--build-arg=TORCH=cpu", "--build-arg=EXTRAS=mujoco", *own, ROOT)
     # The node reaches no registry, so its other two images are made from programs on PATH.
     for image, name, recipe in (
-        (PAUSE_IMAGE, "catatonit", 'FROM scratch\nCOPY catatonit /\nENTRYPOINT ["/catatonit", "-P"]'),
+        (
+            PAUSE_IMAGE,
+            "catatonit",
+            'FROM scratch\nCOPY catatonit /\nENTRYPOINT ["/catatonit", "-P"]',
+        ),
         (STORE_IMAGE, "weed", f"FROM {base}\nCOPY weed /usr/local/bin/"),
     ):
         (context := folder / name).mkdir()

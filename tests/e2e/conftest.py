@@ -66,7 +66,9 @@ def _wheel(folder):
     path, info = folder / "only_from_pip-1-py3-none-any.whl", "only_from_pip-1.dist-info"
     with zipfile.ZipFile(path, "w") as wheel:
         wheel.writestr("only_from_pip.py", "PAUSE = 0.005\n")
-        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: only_from_pip\nVersion: 1\n")
+        wheel.writestr(
+            f"{info}/METADATA", "Metadata-Version: 2.1\nName: only_from_pip\nVersion: 1\n"
+        )
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         wheel.writestr(f"{info}/RECORD", "")
     return path

@@ -1,4 +1,4 @@
-"""A cluster of one real node: containerd, kubelet, kube-proxy and CoreDNS. It runs in the sandbox."""
+"""A cluster of one real node, in the sandbox: containerd, kubelet, kube-proxy and CoreDNS."""
 
 import json
 import os

@@ -47,7 +47,7 @@ def run(folder, command):
         unshare = ["unshare", *namespaces, "--fork", "--kill-child", "--mount-proc"]
         return subprocess.run([*unshare, *inside], preexec_fn=join).returncode
     finally:
-        wait_for(lambda: all([_remove(group) for group in groups]), "the pods to end")
+        wait_for(lambda: all(map(_remove, groups)), "the pods to end")
 
 
 def _remove(group):

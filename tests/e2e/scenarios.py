@@ -15,7 +15,7 @@ from rlfleet.store import Store
 from tests.support.programs import wait_for
 from tests.support.studies import command, entries, fingerprints, study
 
-TEXT = "it's \"quoted\" `id`; $HOME $(X) $$ {{ x }}\n# second line, é 😀"
+TEXT = 'it\'s "quoted" `id`; $HOME $(X) $$ {{ x }}\n# second line, é 😀'
 PACED = {
     "env": {
         "id": "CartPole-v1",
@@ -113,7 +113,9 @@ def test_losing_a_pod_changes_no_weight(cluster, results, cartpole, tmp_path, ro
     name = f"lost-{role}"
     spec = study(name, SHIPPED | {"revision": revision}, paced={"train": PACED})
     apply(cluster, written(tmp_path, spec))
-    eventually(lambda: cluster.get("experiment", name).get("status", {}).get("progress"), "progress")
+    eventually(
+        lambda: cluster.get("experiment", name).get("status", {}).get("progress"), "progress"
+    )
 
     def second_checkpoint():
         records = [record for _, _, record in entries(results, "paced", name) if record]
@@ -139,7 +141,7 @@ def attempt(checkpoint):
 
 def test_a_finished_job_that_is_sent_again_trains_nothing(cluster, results, cartpole, tmp_path):
     def stored():
-        return Store.open(results).backend.listing("runs")
+        return Store.open(results).backend.listing("results")
 
     before = stored()
     profile = profile_file(cluster, tmp_path)

@@ -127,7 +127,9 @@ class Pass:
 
     def fail(self, reason):
         self.status.update(failed=self.status["failed"] + 1, reason=reason, endTime=now())
-        is_last = reason in NEVER_RETRIED or self.status["failed"] > self.spec.get("backoffLimit", 0)
+        is_last = reason in NEVER_RETRIED or self.status["failed"] > self.spec.get(
+            "backoffLimit", 0
+        )
         self.status["jobDeploymentStatus"] = "Failed" if is_last else "Retrying"
 
     def find(self, kind, more=""):

@@ -31,7 +31,12 @@ class Client:
 
     def command(self, name, *arguments):
         package = {"kubectl": "kubernetes-client", "helm": "kubernetes-helm"}[name]
-        return [program(name, f"conda-forge's {package}"), "-n", self.namespace, *map(str, arguments)]
+        return [
+            program(name, f"conda-forge's {package}"),
+            "-n",
+            self.namespace,
+            *map(str, arguments),
+        ]
 
     def attempt(self, name, *arguments, given=None):
         text = given if given is None or isinstance(given, str) else json.dumps(given)
@@ -62,7 +67,9 @@ class Client:
         return (found["items"] if found else []) if is_list else found
 
     def create(self, *objects):
-        self.kubectl("create", "-f", "-", given={"apiVersion": "v1", "kind": "List", "items": objects})
+        self.kubectl(
+            "create", "-f", "-", given={"apiVersion": "v1", "kind": "List", "items": objects}
+        )
 
     def set_status(self, kind, name, status):
         patch = json.dumps({"status": status})
@@ -179,7 +186,6 @@ class ControlPlane(Servers):
             listen_peer_urls=peer,
             initial_advertise_peer_urls=peer,
             initial_cluster=f"default={peer}",
-            unsafe_no_fsync="true",
         )
         self.start("etcd", [program("etcd", "conda-forge's etcd"), *etcd_flags])
         api_flags = flags(

@@ -1,0 +1,44 @@
+name: End to end on kind
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  kind:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    env:
+      E2E_CONTEXT: kind-rlfleet
+      E2E_IMAGE: rlfleet:e2e
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - uses: azure/setup-helm@v5.0.0
+      - uses: helm/kind-action@v1.14.0
+        with:
+          cluster_name: rlfleet
+      - name: Build the image
+        run: |
+          docker build --tag "$E2E_IMAGE" --build-arg TORCH=cpu --build-arg EXTRAS=mujoco .
+          kind load docker-image "$E2E_IMAGE" --name rlfleet
+      - name: Install KubeRay
+        run: >-
+          helm install kuberay-operator kuberay-operator
+          --repo https://ray-project.github.io/kuberay-helm/ --version 1.7.0 --wait
+      - name: Install the tests
+        run: |
+          pip install torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
+          pip install . pytest pytest-timeout
+      - name: Run the scenarios
+        run: python -m tests.e2e --verbose
+      - name: Show the operator's log
+        if: failure()
+        run: kubectl logs deployment/kuberay-operator --tail=300

@@ -1,0 +1,35 @@
+import os
+from unittest import mock
+
+import pytest
+
+from tests.support.control_plane import CHART, ControlPlane, rayjob_crd
+
+
+@pytest.fixture(autouse=True)
+def _no_cluster_or_store_of_the_users(tmp_path):
+    """Also undoes the variables that a profile's store sets."""
+    with mock.patch.dict(os.environ, KUBECONFIG=str(tmp_path / "none")):
+        os.environ.pop("KUBERNETES_SERVICE_HOST", None)
+        yield
+
+
+@pytest.fixture(scope="package")
+def plane(tmp_path_factory):
+    """An API server with both definitions, a scheduler and a garbage collector. No pod runs."""
+    definitions = rayjob_crd(), CHART / "crds"
+    with ControlPlane(tmp_path_factory.mktemp("plane")) as started:
+        for each in definitions:
+            started.client.define(each)
+        started.start_controllers("garbage-collector-controller")
+        started.start_scheduler()
+        yield started
+
+
+@pytest.fixture
+def cluster(plane, monkeypatch):
+    """A namespace of its own, in the cluster that `rlfleet` now finds."""
+    client = plane.client.new_namespace()
+    client.kubectl("create", "serviceaccount", "rlfleet-runner")
+    monkeypatch.setenv("KUBECONFIG", str(client.kubeconfig))
+    return client
