@@ -11,6 +11,7 @@ import urllib3
 from kubernetes import client, config
 
 from rlfleet.errors import InputError, RlfleetError, describe
+from rlfleet.kube.dump import dump
 from rlfleet.settings import Json
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -82,7 +83,7 @@ class Cluster:
         """Server-side apply, which refuses unknown fields."""
         path = self._path(_RENDERED[manifest["kind"]], manifest["metadata"]["name"])
         query = {"fieldManager": "rlfleet", "force": "true"}
-        self._json("PATCH", path, query, manifest, "application/apply-patch+yaml")
+        self._json("PATCH", path, query, dump([manifest]), "application/apply-patch+yaml")
 
     def set_status(self, kind: Kind, current: Json, status: Json) -> None:
         """Refused with status 409 if the object has changed since `current` was read."""
@@ -115,7 +116,7 @@ class Cluster:
         method: str,
         path: str,
         query: Mapping[str, str] | None = None,
-        body: Json | None = None,
+        body: Json | str | None = None,
         content_type: str = "application/json",
     ) -> Any:
         with self._request(method, path, query or {}, _READ_SECONDS, body, content_type) as answer:
@@ -132,7 +133,7 @@ class Cluster:
         path: str,
         query: Mapping[str, str],
         patience: int | None,
-        body: Json | None = None,
+        body: Json | str | None = None,
         content_type: str = "application/json",
     ) -> Iterator[Any]:
         request = self._client.param_serialize(

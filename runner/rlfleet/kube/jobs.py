@@ -76,10 +76,11 @@ class Job:
         pods = cluster.find(PODS, f"{names.JOB_LABEL}={self.name}")
         return sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"])
 
-    def delete(self, cluster: Cluster) -> None:
-        # The RayJob goes last, so that whoever is interrupted here can find the rest again.
-        for kind in (CONFIG_MAPS, NETWORK_POLICIES, RAY_JOBS):
-            cluster.delete(kind, self.name)
+
+def delete_job(cluster: Cluster, name: str) -> None:
+    # The RayJob goes last, so that whoever is interrupted here can find the rest again.
+    for kind in (CONFIG_MAPS, NETWORK_POLICIES, RAY_JOBS):
+        cluster.delete(kind, name)
 
 
 def jobs_of(cluster: Cluster, experiment: str) -> list[Job]:

@@ -8,7 +8,7 @@ from rlfleet.errors import InputError, RlfleetError
 from rlfleet.kube import names
 from rlfleet.kube.api import EXPERIMENTS, RAY_JOBS, Cluster, ClusterError
 from rlfleet.kube.diagnosis import obstacles, why_no_job
-from rlfleet.kube.jobs import NO_KUBERAY, Job, Phase, jobs_of
+from rlfleet.kube.jobs import NO_KUBERAY, Job, Phase, delete_job, jobs_of
 from rlfleet.kube.render import Rendered
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def submit(cluster: Cluster, experiment: str, rendered: Rendered) -> None:
         log.warning("Submitted %s to the namespace %s.", rendered.name, cluster.namespace)
     for job in jobs:
         if job is not same:
-            job.delete(cluster)
+            delete_job(cluster, job.name)
             log.warning("It replaces %s, whose saved work is kept.", job.name)
 
 
@@ -57,7 +57,7 @@ def cancel(cluster: Cluster, experiment: str) -> None:
         if job.owner:  # or the controller would make the job again
             cluster.delete(EXPERIMENTS, job.owner["name"])
             log.warning("Deleted the Experiment %s.", job.owner["name"])
-        job.delete(cluster)
+        delete_job(cluster, job.name)
         log.warning("Cancelled %s. Its saved work is kept.", job.name)
 
 

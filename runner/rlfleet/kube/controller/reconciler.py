@@ -9,7 +9,7 @@ from rlfleet.kube.controller.admission import admit
 from rlfleet.kube.controller.progress import Heartbeats, summary
 from rlfleet.kube.controller.status import INVALID_SPEC, Standing
 from rlfleet.kube.diagnosis import obstacles
-from rlfleet.kube.jobs import NO_KUBERAY, Job, Phase
+from rlfleet.kube.jobs import NO_KUBERAY, Job, Phase, delete_job
 from rlfleet.kube.profile import Profile
 from rlfleet.kube.render import Rendered
 from rlfleet.settings import Json
@@ -63,10 +63,10 @@ class Reconciler:
         else:
             standing = self._start(experiment, rendered, jobs)
         if standing.job:
-            for other in owned:
-                if other.name != standing.job:
-                    log.info("Deleting %s, which %s replaces.", other.name, standing.job)
-                    other.delete(self._cluster)
+            earlier = {each.name for each in owned} | {experiment.get("status", {}).get("job")}
+            for name in sorted(earlier - {standing.job, None}):
+                log.info("Deleting %s, which %s replaces.", name, standing.job)
+                delete_job(self._cluster, name)
         return standing
 
     def _admit(self, experiment: Json) -> Rendered | str:
