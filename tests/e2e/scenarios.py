@@ -95,6 +95,12 @@ def test_the_charts_own_test_passes(cluster):
     assert cluster.helm("test", "rlfleet", "--logs", "--timeout=10m").count("ok: ") == 3
 
 
+def test_the_built_in_store_refuses_other_keys(results, monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "other")
+    refused = command("list", "--store", results)
+    assert refused.status == 1 and "InvalidAccessKeyId" in refused.stderr
+
+
 def test_an_applied_experiment_learns_and_its_results_arrive_in_s3(cluster, results, cartpole):
     rows = rlfleet.results("cartpole", "final", store=results)
     assert len(rows) == 2 and all(row["return_mean"] > 200 for row in rows)

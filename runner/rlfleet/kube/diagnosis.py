@@ -50,7 +50,7 @@ def obstacles(cluster: Cluster, job: Job) -> list[str]:
     if job.phase is Phase.QUEUED:
         return ["The job is suspended. Under Kueue, it is waiting for its queue to admit it."]
     if not job.status.get("jobDeploymentStatus"):
-        return ["KubeRay has not picked the job up. Is its operator running, for this namespace?"]
+        return ["KubeRay has not picked the job up yet. If this lasts, check on its operator."]
     pods = [pod for pod in job.pods(cluster) if "deletionTimestamp" not in pod["metadata"]]
     found = [_failure(job)] if job.phase is Phase.FAILED else []
     found += [
