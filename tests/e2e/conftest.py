@@ -38,8 +38,9 @@ def admin(tmp_path_factory):
 def cluster(admin, tmp_path_factory):
     client = admin.new_namespace()
     wheel = _wheel(tmp_path_factory.mktemp("wheel"))
-    client.kubectl("create", "configmap", "wheels", f"--from-file={wheel}")
-    variables = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "/wheels"}
+    site = Path(__file__).parent / "site" / "sitecustomize.py"
+    client.kubectl("create", "configmap", "wheels", f"--from-file={wheel}", f"--from-file={site}")
+    variables = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "/wheels", "PYTHONPATH": "/wheels"}
     container = {
         "name": "ray",
         "env": [{"name": name, "value": value} for name, value in variables.items()],

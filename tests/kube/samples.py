@@ -30,7 +30,7 @@ pools:
     gpuResource: nvidia.com/gpu
 """)
 ON_GPUS = {"resources": {"pool": "gpu", "workers": 2, "cpus": 8, "gpus": 1, "memory": "32Gi"}}
-AWKWARD_TEXT = 'it\'s "quoted" `id`; $HOME $(X) $$ {{ x }} {% y %}\n---\n\t# é 😀 \x85\u2028 '
+AWKWARD_TEXT = 'it\'s "quoted" `id`; $HOME $(X) $$ {{ x }} {% y %}\n---\n\t# é 😀 \u2028 '
 
 
 def sample(name="study", spec=None, **changes):

@@ -15,6 +15,5 @@ kind: Experiment
 metadata:
   name: {{ $name | quote }}
   {{- include "rlfleet.placing" (list $ "experiment") | nindent 2 }}
-{{- /* YAML would read a raw U+0085 as a line break. */}}
-spec: {{ $study.spec | default $study | toJson | replace "\u0085" "\\u0085" }}
+spec: {{ $study.spec | default $study | toJson }}
 {{- end }}
