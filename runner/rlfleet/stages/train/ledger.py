@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from rlfleet.algorithms.base import Algorithm, Journal
+from rlfleet.algorithms.tables import LeavesTables
 from rlfleet.envs.make import is_team
 from rlfleet.envs.teams.simulator import team_by_name
 from rlfleet.errors import DamagedError
@@ -17,7 +18,7 @@ from rlfleet.stages.train.judge import Verdict, curve_columns
 from rlfleet.stages.train.run import Run, with_rows
 from rlfleet.stages.train.shelf import shelve
 from rlfleet.state import Parts, State, decode_json, encode_json, load_member, nested, save_member
-from rlfleet.store.files import decode_arrays, encode_arrays
+from rlfleet.store.files import decode_arrays, encode_arrays, encode_columns
 from rlfleet.store.records import AgentRecord, File, Record
 
 log = logging.getLogger(__name__)
@@ -52,6 +53,7 @@ class Ledger:
         self._agents: dict[str, AgentRecord] = {}
         self._scheduled: list[int] = []  # the steps of the checkpoints to keep, besides the best
         self._chunks: dict[Chunk, File] = {}
+        self._tables: dict[str, File] = {}
         self._parked: State | None = None
         self._parked_rows: dict[Chunk, State] = {}
 
@@ -158,10 +160,15 @@ class Ledger:
                 file_name = f"journal-{number}-{start}.safetensors"
                 self._chunks[chunk] = self._attempt.write_resume_file(file_name, data)
 
+    def keep_tables(self, algorithm: Algorithm[Any], member: int) -> None:
+        tables = algorithm.tables(member) if isinstance(algorithm, LeavesTables) else {}
+        for name, columns in tables.items():
+            self._tables[name] = self._attempt.write(f"{name}.parquet", encode_columns(columns))
+
     def finish(
         self, status: Literal["done", "stopped", "failed"], cause: str | None = None
     ) -> None:
-        files = {"curve": self._attempt.write("curve.parquet", self.curve.encode())}
+        files = {"curve": self._attempt.write("curve.parquet", self.curve.encode())} | self._tables
         record = self._record(status, files).model_copy(
             update={"task": self.run.id, "cause": cause}
         )

@@ -105,6 +105,7 @@ class _Training:
 
         def finish(member: int) -> None:
             if healthy[member]:
+                ledgers[member].keep_tables(self._algorithm, member)
                 ledgers[member].finish("done" if done[member] else "stopped")
             else:
                 cause = (

@@ -1,0 +1,1 @@
+"""Policy search by importance sampling: cautious (POIS) and optimistic (OPTIMIST)."""

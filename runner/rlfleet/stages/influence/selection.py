@@ -1,0 +1,66 @@
+"""Ways to choose k sources. Ties go to the smallest id."""
+
+import heapq
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from rlfleet.stages.influence.graph import Graph
+from rlfleet.state import Array
+
+Spread = Callable[[Sequence[int]], float]
+_DISTANCES_AT_A_TIME = 1 << 22
+
+
+def by_discount(graph: Graph, k: int, method: str, p: float) -> list[int]:
+    """The degree heuristics of Chen, Wang and Yang (2009), and of Wang et al. (2016)."""
+    chosen: list[int] = []
+    taken, degree = np.zeros(len(graph)), graph.degrees
+    for _ in range(k):
+        covered = graph.adjacency @ taken  # out-neighbours among the sources
+        scores = degree - (0 if method == "degree" else 1) * covered
+        if method.endswith("degree_discount"):
+            scores = degree - 2 * covered - (degree - covered) * covered * p
+        if method == "generalized_degree_discount":
+            around = graph.adjacency @ (covered * (1 - taken))
+            scores = np.maximum(0, scores + covered * (covered - 1) * p / 2 - p * around)
+        chosen.append(int(np.where(taken, -np.inf, scores).argmax()))
+        taken[chosen[-1]] = 1
+    return chosen
+
+
+def by_distance(graph: Graph, k: int) -> list[int]:
+    """The least mean distance to the others, where an unreachable node is as far as their count."""
+    from scipy.sparse.csgraph import shortest_path
+
+    def total(nodes: Array) -> Array:
+        distances = shortest_path(graph.adjacency, "D", unweighted=True, indices=nodes)
+        return np.asarray(np.minimum(distances, len(graph)).sum(axis=1))
+
+    blocks = min(len(graph), -(-(len(graph) ** 2) // _DISTANCES_AT_A_TIME))
+    totals = np.concatenate([total(each) for each in np.array_split(np.arange(len(graph)), blocks)])
+    return list[int](np.argsort(totals, kind="stable")[:k].tolist())
+
+
+def greedy(nodes: int, k: int, spread: Spread) -> list[int]:
+    chosen: list[int] = []
+    for _ in range(k):
+        others = (node for node in range(nodes) if node not in chosen)
+        chosen.append(max(others, key=lambda node: spread([*chosen, node])))
+    return chosen
+
+
+def celf(nodes: int, k: int, spread: Spread) -> list[int]:
+    """Greedy with stale gains in a heap (Leskovec et al., 2007). Gains only fall, so it is exact."""
+    chosen: list[int] = []
+    so_far = 0.0
+    heap = [(-spread([node]), node, 0) for node in range(nodes)]  # −gain, node, sources it assumed
+    heapq.heapify(heap)
+    while len(chosen) < k:
+        loss, node, assumed = heapq.heappop(heap)
+        if assumed == len(chosen):
+            chosen.append(node)
+            so_far -= loss
+        else:
+            heapq.heappush(heap, (so_far - spread([*chosen, node]), node, len(chosen)))
+    return chosen

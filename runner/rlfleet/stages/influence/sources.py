@@ -1,0 +1,106 @@
+"""Where a graph comes from: a file, or one of NetworkX's generators."""
+
+import functools
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from rlfleet.settings import Count, Fraction, Natural, Settings
+from rlfleet.stages.influence.edge_list import read_edges
+from rlfleet.stages.influence.graph import Graph
+
+
+class Generated(Settings):
+    nodes: Count
+    """How many."""
+    seed: Natural = 0
+    """Of the generator."""
+
+
+class BarabasiAlbert(Generated):
+    edges_per_node: Count
+    """From each new node."""
+
+    @model_validator(mode="after")
+    def _enough_nodes(self) -> Self:
+        if self.edges_per_node >= self.nodes:
+            raise ValueError("should have more nodes than edges_per_node")
+        return self
+
+
+class ErdosRenyi(Generated):
+    probability: Fraction
+    """Of each edge."""
+
+
+class WattsStrogatz(Generated):
+    neighbours: Count
+    """Of each node in the ring."""
+    probability: Fraction
+    """Of rewiring each edge."""
+
+    @model_validator(mode="after")
+    def _enough_nodes(self) -> Self:
+        if self.neighbours >= self.nodes:
+            raise ValueError("should have more nodes than neighbours")
+        return self
+
+
+class GraphSource(Settings):
+    """Exactly one of a file and a generator."""
+
+    edges: str | None = None
+    """A file with an edge on each line."""
+    directed: bool = False
+    """Whether the file's edges point only from their first node to their second."""
+    weighted: bool = False
+    """Read the file's third column as the weights of node2vec's walks."""
+    header: bool | None = None
+    """Whether the file's first row names its columns. By default that is recognised."""
+    barabasi_albert: BarabasiAlbert | None = None
+    """Preferential attachment."""
+    erdos_renyi: ErdosRenyi | None = None
+    """Independent edges."""
+    watts_strogatz: WattsStrogatz | None = None
+    """A rewired ring."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        given = (self.edges, self.barabasi_albert, self.erdos_renyi, self.watts_strogatz)
+        if sum(each is not None for each in given) != 1:
+            raise ValueError(
+                "should have one of edges, barabasi_albert, erdos_renyi and watts_strogatz"
+            )
+        if not self.edges and (self.directed or self.weighted):
+            raise ValueError("can be directed or weighted only if it comes from a file")
+        return self
+
+    @property
+    def generated(self) -> Generated | None:
+        return self.barabasi_albert or self.erdos_renyi or self.watts_strogatz
+
+    def __str__(self) -> str:
+        if self.edges:
+            return self.edges
+        ((kind, settings),) = self.model_dump(include=self.changed().keys() - {"header"}).items()
+        return f"{kind}({', '.join(f'{key}={value}' for key, value in settings.items())})"
+
+
+@functools.lru_cache(maxsize=1)
+def load_graph(source: GraphSource, data: bytes) -> Graph:
+    if source.edges:
+        options = {"directed": source.directed, "weighted": source.weighted}
+        return read_edges(data, source.edges, header=source.header, **options)
+    import networkx
+
+    match source.generated:
+        case BarabasiAlbert() as given:
+            made = networkx.barabasi_albert_graph(given.nodes, given.edges_per_node, given.seed)
+        case ErdosRenyi() as given:
+            made = networkx.fast_gnp_random_graph(given.nodes, given.probability, given.seed)
+        case WattsStrogatz() as given:
+            made = networkx.watts_strogatz_graph(
+                given.nodes, given.neighbours, given.probability, given.seed
+            )
+    return Graph.of(range(len(made)), np.array(made.edges, np.int64), None, directed=False)

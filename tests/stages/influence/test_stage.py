@@ -1,0 +1,115 @@
+"""Edge lists as people have them, and the stage as a whole."""
+
+import gzip
+from pathlib import Path
+
+import networkx
+import pytest
+from gensim.models import KeyedVectors
+
+import rlfleet
+from rlfleet.errors import InputError
+from rlfleet.launch import load_here
+from rlfleet.stages.influence.edge_list import read_edges
+from tests.support.processes import write_spec
+from tests.support.studies import command, refusal, run, study
+
+CLEAN = "1 2\n2 10\n10 1\n3 10\n"
+FORMS = {
+    "snap": "# Nodes: 4\n# FromNodeId\tToNodeId\n" + CLEAN.replace(" ", "\t"),
+    "csv": "follower,followed\n" + CLEAN.replace(" ", ", ") + ",\n",
+    "excel": "sep=;\nvon;nach\n" + CLEAN.replace(" ", ";").replace("\n", ";0,5\r\n"),
+    "quoted": '"1","2"\n"2","10"\n"10","1"\n"3","10"',
+    "padded": "  1   2  \n\n2 10 0.5\n10.0 01\n3 10\n",
+    "loops and repeats": CLEAN + "2 2\n1 2\n",
+}
+SAVED = {name: text.encode() for name, text in FORMS.items()} | {
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
+    "utf-16": CLEAN.encode("utf-16"),
+    "bom": CLEAN.encode("utf-8-sig"),
+}
+
+
+def edges(data, **options):
+    graph = read_edges(data, "file", **{"directed": True} | options)
+    return [(graph.ids[u], graph.ids[v]) for u, v in zip(*graph.adjacency.nonzero(), strict=True)]
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_every_form_gives_the_same_graph(form):
+    assert edges(SAVED[form]) == [(1, 2), (2, 10), (3, 10), (10, 1)]
+
+
+def test_text_ids_with_and_without_a_header():
+    expected = [("Ann Lee", "Zoë"), ("Zoë", "Ann Lee")]
+    assert edges("Ann Lee,Zoë".encode(), directed=False) == expected
+    assert edges('Source Target\n"Ann Lee" Zoë'.encode(), directed=False) == expected
+    assert edges("who\twhom\nAnn Lee\tZoë".encode(), directed=False, header=True) == expected
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (b"1 2\n3\n", {}, "file:2: expected two node ids"),
+        (b"# nothing\n", {}, "holds no edges"),
+        (b"1 2 x\n", {"weighted": True}, "file:1: expected a positive weight"),
+        (SAVED["gzip"][:-9], {}, "damaged gzip"),
+    ],
+    ids=["short", "empty", "weight", "gzip"],
+)
+def test_a_broken_list_is_refused_with_its_line(data, options, message):
+    with pytest.raises(InputError, match=message):
+        edges(data, **options)
+
+
+GENERATED = {"barabasi_albert": {"nodes": 200, "edges_per_node": 2}}
+
+
+def influence(**settings):
+    return study(sources={"influence": {"graph": GENERATED, "p": 0.1, "k": 3} | settings})
+
+
+def test_methods_are_scored_alike_reused_and_reported(store, tmp_path):
+    run(influence(methods=["random", "degree"]), store)
+    methods = ["random", "degree", "degree_discount", "low_distance", "greedy", "celf"]
+    assert run(influence(methods=methods, correlation={"sets": 30}), store).reused == 2
+    rows = {row["method"]: row for row in rlfleet.results("study", "sources", store)}
+    assert rows["celf"]["sources"] == rows["greedy"]["sources"]
+    assert rows["celf"]["spread_mean"] > 2 * rows["random"]["spread_mean"]
+    assert rows["degree"]["spread_stderr"] == pytest.approx(rows["degree"]["spread_std"] / 10)
+    assert rows["correlation"]["two_hop_correlation"] > 0.8
+    assert command("report", "study", "--store", store, "--output", tmp_path / "out").status == 0
+    assert list((tmp_path / "out").rglob("*spread.pdf"))
+
+
+def test_a_constant_score_has_no_correlation(store):
+    run(influence(p=0, correlation={"sets": 5}), store)
+    assert rlfleet.results("study", "sources", store)[0]["max_hop_correlation"] is None
+
+
+def test_node2vec_separates_two_cliques_read_from_a_file(store, tmp_path):
+    networkx.write_edgelist(networkx.barbell_graph(10, 0), tmp_path / "é dges.txt", data=False)
+    settings = {"dimensions": 8, "length": 40, "walks": 40, "window": 3, "epochs": 3}
+    run(write_spec(tmp_path, influence(graph={"edges": "é dges.txt"}, node2vec=settings)), store)
+    (row,) = rlfleet.results("study", "sources", store)
+    vectors = KeyedVectors.load_word2vec_format(str(Path(store, row["embedding"])))
+    assert len(vectors) == 20
+    assert vectors.similarity("0", "1") > vectors.similarity("0", "19") + 0.2
+
+
+def test_a_large_file_goes_through_the_store(store, tmp_path):
+    (tmp_path / "chain.txt").write_text("".join(f"{n} {n + 1}\n" for n in range(30_000)))
+    spec = write_spec(tmp_path, influence(graph={"edges": "chain.txt"}, p=1, sources=[7]))
+    run(spec, store)
+    bundled = load_here(spec, store).document
+    assert list(bundled["spec"]["files"]["chain.txt"]) == ["sha256"]
+    (tmp_path / "chain.txt").unlink()
+    assert run(bundled, store).reused == 1
+    assert rlfleet.results("study", "sources", store)[0]["spread_mean"] == 30_001
+
+
+def test_impossible_settings_are_refused():
+    assert "graph's 200 nodes" in refusal(influence(k=201, methods="degree"))
+    assert "not a node" in refusal(influence(sources=[200]))
+    assert "less than or equal to 1" in refusal(influence(p=1.5, methods="degree"))
+    assert "should have `methods`" in refusal(influence())
