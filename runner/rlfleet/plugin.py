@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rlfleet.algorithms.settings.on_policy import OnPolicySettings
     from rlfleet.algorithms.settings.ppo import PPOSettings
     from rlfleet.errors import Mistake
+    from rlfleet.report.blocks import Figure, Heading, Media, Table, Text
     from rlfleet.settings import Count, Fraction, Positive, Real, Schedule
     from rlfleet.stages.agent_stage import AgentStage
     from rlfleet.stages.agents import Subject
@@ -33,6 +34,7 @@ _HOMES = {
     "algorithms.settings.on_policy": ("OnPolicySettings",),
     "algorithms.settings.ppo": ("PPOSettings",),
     "errors": ("Mistake",),
+    "report.blocks": ("Figure", "Heading", "Media", "Table", "Text"),
     "settings": ("Count", "Fraction", "Positive", "Real", "Schedule"),
     "stages.agent_stage": ("AgentStage",),
     "stages.agents": ("Subject",),
@@ -42,8 +44,9 @@ _HOMES = {
 }
 __all__ = [
     "PPO", "AgentStage", "Agents", "Algorithm", "AlgorithmSettings", "Batch", "Cohort", "Context",
-    "Count", "Fraction", "Mistake", "OnPolicy", "OnPolicySettings", "PPOSettings", "Positive",
-    "Real", "Result", "Schedule", "Stage", "Subject", "Task", "Workbench", "load_agents", "play",
+    "Count", "Figure", "Fraction", "Heading", "Media", "Mistake", "OnPolicy", "OnPolicySettings",
+    "PPOSettings", "Positive", "Real", "Result", "Schedule", "Stage", "Subject", "Table", "Task",
+    "Text", "Workbench", "load_agents", "play",
 ]  # fmt: skip
 
 

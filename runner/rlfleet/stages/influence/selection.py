@@ -51,7 +51,7 @@ def greedy(nodes: int, k: int, spread: Spread) -> list[int]:
 
 
 def celf(nodes: int, k: int, spread: Spread) -> list[int]:
-    """Greedy with stale gains in a heap (Leskovec et al., 2007). Gains only fall, so it is exact."""
+    """Greedy with stale gains (Leskovec et al., 2007). Exact, since gains only fall."""
     chosen: list[int] = []
     so_far = 0.0
     heap = [(-spread([node]), node, 0) for node in range(nodes)]  # −gain, node, sources it assumed

@@ -86,7 +86,7 @@ def _any_nodes(random: np.random.Generator, graph: Graph, k: int) -> list[int]:
 def _totals(
     stage: "Influence", cascades: "Cascades", key: int
 ) -> dict[str, Callable[[Sequence[int]], float]]:
-    """Each estimate times the simulations: whole numbers for Monte Carlo, so that ties are exact."""
+    """Each estimate times the simulations, so that Monte Carlo ties are exact."""
     count, other_key = stage.simulations, derive(key, "max hop")
     return {
         "monte_carlo": lambda nodes: float(cascades.sizes(nodes, count, key).sum()),
