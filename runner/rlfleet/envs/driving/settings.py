@@ -12,8 +12,8 @@ Actions = Literal["continuous", "discrete", "behavioural"]
 
 LEVELS = {
     "no_traffic": (math.inf, 0.0),
-    "easy": (6.0, 0.0),
-    "medium": (4.0, 0.25),
+    "easy": (10.0, 0.0),
+    "medium": (5.0, 0.25),
     "hard": (3.0, 0.5),
 }
 """The mean seconds between cars in each direction of the main road, and the share of drivers who
