@@ -17,7 +17,7 @@ ACTIONS = ("keep_lane", "slow_down")
 
 
 def build_scenario(folder: Path) -> None:
-    """A grid of one junction, with traffic in both directions on the road that the agent crosses."""
+    """A grid of one junction, with two-way traffic on the road that the agent crosses."""
     netgenerate = Path(sumo.SUMO_HOME, "bin", "netgenerate")
     grid = ["--grid", "--grid.number=1", "--grid.attach-length=70", "--no-turnarounds"]
     subprocess.run(

@@ -42,7 +42,12 @@ def scene(seed=0, level="no_traffic", **kwargs):
     simulator = LeftTurn(1, level=level, **kwargs)
     simulator.reset(ONLY, [seed])
     roads, routes = simulator.team.layouts
-    return simulator, roads[seed], routes[seed, r.LEFT_FROM_SOUTH], r.records(simulator.cars, r.CAR)[0]
+    return (
+        simulator,
+        roads[seed],
+        routes[seed, r.LEFT_FROM_SOUTH],
+        r.records(simulator.cars, r.CAR)[0],
+    )
 
 
 def put(car, point, heading, speed=0.0):
@@ -63,7 +68,10 @@ def step(simulator, action=(0, 0)):
 
 def test_training_and_test_layouts_are_disjoint():
     train, test = layouts("train").roads, layouts("test").roads
-    assert (len(np.unique(train["lane_width"])), len(np.unique(test["lane_width"]))) == (10_000, 200)
+    assert (len(np.unique(train["lane_width"])), len(np.unique(test["lane_width"]))) == (
+        10_000,
+        200,
+    )
     assert (train["half_widths"][:, r.NORTH] == 0).all()
     assert (test["half_widths"] > 0).all()
     assert not set(train["lane_width"]) & set(test["lane_width"])
@@ -89,7 +97,9 @@ def test_junctions_are_convex_and_routes_are_unbroken(name):
 
 @pytest.mark.parametrize(("name", "count"), [("train", 1000), ("test", 200)])
 def test_the_lane_follower_gets_through_every_empty_junction(name, count):
-    sums = episodes(always(KEEP_LANE), range(count), level="no_traffic", layouts=name, actions="behavioural")
+    sums = episodes(
+        always(KEEP_LANE), range(count), level="no_traffic", layouts=name, actions="behavioural"
+    )
     assert sums["reached_goal"].all()
     assert sums["lateral_offset"].max() < 0.2
     assert sums["goal_distance"].max() < 1.5
@@ -100,7 +110,9 @@ def test_the_lane_follower_gets_through_every_empty_junction(name, count):
 
 def test_never_yielding_is_more_dangerous_at_each_level():
     rates = [
-        episodes(always(KEEP_LANE), range(300), level=level, actions="behavioural")["collision"].mean()
+        episodes(always(KEEP_LANE), range(300), level=level, actions="behavioural")[
+            "collision"
+        ].mean()
         for level in ("no_traffic", "easy", "medium", "hard")
     ]
     assert rates[0] == 0
@@ -185,7 +197,9 @@ def test_jerk_by_hand():
     simulator, *_ = scene(max_steps=2)
     step(simulator, (1, 0))  # from 0 to 4 m/s², and then to −3
     metrics = step(simulator, (-0.5, 0)).metrics
-    assert (metrics["linear_jerk"][0], metrics["angular_jerk"][0]) == pytest.approx(((40 + 70) / 2, 0))
+    assert (metrics["linear_jerk"][0], metrics["angular_jerk"][0]) == pytest.approx(
+        ((40 + 70) / 2, 0)
+    )
 
 
 def two_learners(seed=0):
@@ -245,13 +259,16 @@ def test_discrete_actions_are_a_table_of_continuous_ones_and_are_seen_again():
 
 
 def test_slowing_down_stops_before_the_junction():
-    sums = episodes(always(SLOW_DOWN), range(30), level="hard", layouts="test", actions="behavioural")
+    sums = episodes(
+        always(SLOW_DOWN), range(30), level="hard", layouts="test", actions="behavioural"
+    )
     assert sums["timed_out"].all()
     assert sums["score"].max() < 5
 
 
 @pytest.mark.parametrize(
-    ("actions", "action"), [("continuous", (np.nan, 0)), ("discrete", (5, 0)), ("behavioural", (-1,))]
+    ("actions", "action"),
+    [("continuous", (np.nan, 0)), ("discrete", (5, 0)), ("behavioural", (-1,))],
 )
 def test_an_invalid_action_names_its_slot_and_moves_nothing(actions, action):
     simulator, slots = LeftTurn(2, actions=actions), np.arange(2)
@@ -310,7 +327,10 @@ def test_the_observation_ignores_moving_and_turning_the_whole_scene(monkeypatch)
 
 
 def test_traffic_flows_without_running_into_itself():
-    simulator, slots = LeftTurn(40, level="medium", layouts="test", actions="behavioural"), np.arange(40)
+    simulator, slots = (
+        LeftTurn(40, level="medium", layouts="test", actions="behavioural"),
+        np.arange(40),
+    )
     simulator.reset(slots, range(40))
     cars, crossed, touched = r.records(simulator.cars, r.CAR)[:, 1:], set(), set()
     for _ in range(299):
@@ -339,7 +359,9 @@ def test_an_episode_depends_on_its_seed_alone_and_can_be_restored():
 @pytest.mark.filterwarnings("ignore:.*Box observation space m")
 @pytest.mark.parametrize("actions", ["continuous", "discrete", "behavioural"])
 def test_it_is_a_gymnasium_environment(actions):
-    check_env(gymnasium.make("rlfleet/LeftTurn-v0", actions=actions).unwrapped, skip_render_check=True)
+    check_env(
+        gymnasium.make("rlfleet/LeftTurn-v0", actions=actions).unwrapped, skip_render_check=True
+    )
 
 
 def test_the_picture_shows_the_learner_where_it_is():
@@ -348,7 +370,9 @@ def test_the_picture_shows_the_learner_where_it_is():
     picture = simulator.render(0)
     assert (picture.shape, picture.dtype) == ((400, 560, 3), np.uint8)
     orange = (picture == (0xFF, 0x7F, 0x32)).all(axis=2)
-    assert orange[200 - 5 * (2 + 8), 280 + 5 * 9]  # 5 pixels a metre, around 8 m south of the centre
+    assert orange[
+        200 - 5 * (2 + 8), 280 + 5 * 9
+    ]  # 5 pixels a metre, around 8 m south of the centre
 
 
 def test_building_one_imports_neither_numba_nor_torch():

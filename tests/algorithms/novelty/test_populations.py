@@ -1,0 +1,187 @@
+import numpy as np
+import pytest
+import torch
+
+import rlfleet
+from rlfleet.algorithms.base import Cohort
+from rlfleet.algorithms.novelty.population import Novelty, agent_seed
+from rlfleet.algorithms.settings.novelty import NoveltySettings
+from rlfleet.envs.spec import EnvSpec
+from rlfleet.report.blocks import Figure, Table
+from rlfleet.report.drawing import draw
+from tests.support.reports import blocks_of
+from tests.support.studies import curve, entries, refusal, run, study, training
+
+PPO = {
+    "n_envs": 2,
+    "n_steps": 32,
+    "batch_size": 32,
+    "n_epochs": 2,
+    "policy_kwargs": {"net_arch": [16]},
+}
+TRIO = {
+    "env": "Pendulum-v1",
+    "algorithm": "novelty",
+    "steps": 3 * 256,
+    "params": PPO | {"population": 3},
+}
+
+
+def hashes(store, stage):
+    return [row["weights_sha256"] for row in rlfleet.results("study", stage, store=store)]
+
+
+def population(env="Pendulum-v1", iterations=2, **params):
+    settings = NoveltySettings.parse(PPO | {"population": 2} | params)
+    steps = iterations * settings.steps_per_iteration()
+    return Novelty(Cohort(EnvSpec.parse(env), [0], [settings], steps))
+
+
+def train(algorithm, iterations):
+    for _ in range(iterations):
+        logged = algorithm.iterate()
+        algorithm.iterations += 1
+    return {name: float(values[0]) for name, values in logged.items()}
+
+
+@pytest.mark.parametrize("env", ["Pendulum-v1", "CartPole-v1"])
+def test_without_novelty_the_agents_are_exactly_those_of_ppo(store, env):
+    shared = {"learning_rate": "lin_1e-3", "normalize": True}
+    seeds = [agent_seed(5, number) for number in range(3)]
+
+    def trio(**params):
+        return training(TRIO, env=env, seeds=[5], params=shared | params)
+
+    plain = {"env": env, "algorithm": "ppo", "steps": 256, "seeds": seeds, "params": PPO | shared}
+    stages = {"off": trio(alpha=0), "on": trio(), "alone": trio(population=1)}
+    stages["alone"]["train"]["steps"] = 256
+    stages["content"] = trio(method="pool_reward", threshold=0)
+    stages["pool"] = trio(method="pool_reward", threshold=9)
+    run(study(ppo={"train": plain}, **stages), store)
+    expected = hashes(store, "ppo")
+    assert hashes(store, "off") == hashes(store, "content") == expected
+    assert hashes(store, "alone") == hashes(store, "pool")[:1] == expected[:1]
+    assert not {*hashes(store, "on"), *hashes(store, "pool")[1:]} & set(expected)
+
+
+@pytest.mark.parametrize(
+    ("env", "params"),
+    [
+        ("Pendulum-v1", {}),
+        ("Pendulum-v1", {"method": "bisector"}),
+        ("Pendulum-v1", {"policy_kwargs": {"net_arch": [16], "n_components": 2}}),
+        ("CartPole-v1", {"distance": "kl", "joint_dataset": False}),
+    ],
+)
+def test_seeking_novelty_drives_agents_apart(env, params):
+    shared = {"learning_rate": 3e-3} | {k: v for k, v in params.items() if k == "policy_kwargs"}
+    seeking = train(population(env, 15, **shared | params), 15)
+    independent = train(population(env, 15, alpha=0, **shared), 15)
+    assert seeking["diversity"] > 1.5 * independent["diversity"]
+
+
+def test_the_bisector_leaves_the_critic_its_own_gradient():
+    learner = population(method="bisector").learners[0]
+    weights, random = learner.weights, torch.Generator().manual_seed(0)
+    task = torch.randn(weights.grad.shape, generator=random)
+    weights.grad.zero_()[:, weights.columns["policy.0.bias"]] = 1
+    learner.bisect_with(task)
+    kept = {
+        name: torch.equal(weights.grad[:, at], task[:, at]) for name, at in weights.columns.items()
+    }
+    assert all(kept[name] for name in kept if name.startswith("value"))
+    assert not kept["policy.0.bias"]
+
+
+def test_a_pool_grows_and_its_agents_stay_frozen():
+    pool = population(iterations=3, population=3, method="pool_reward")
+    train(pool, 1)
+    assert list(pool.agents()) == ["agent_0"]
+    first = pool.learners[0].weights.flat.clone()
+    logged = train(pool, 2)
+    assert list(pool.agents()) == ["agent_0", "agent_1", "agent_2"]
+    assert torch.equal(pool.learners[0].weights.flat, first)
+    pairs = [value for name, value in logged.items() if name.startswith("distance/")]
+    assert (len(pairs), logged["diversity"]) == (3, pytest.approx(np.mean(pairs)))
+
+
+def newcomer_among(pool_actions, **params):
+    """A Pendulum agent that always acts 0, after agents that always take these actions."""
+    pool = population(population=len(pool_actions) + 1, learning_rate=0, **params)
+    for learner, action in zip(pool.learners, [*pool_actions, 0], strict=True):
+        learner.weights.flat.zero_()
+        learner.weights["policy.1.bias"].detach().fill_(action)
+        learner.weights["log_std"].detach().fill_(-15)
+    return pool.learners[-1]
+
+
+@pytest.mark.parametrize(("nearest", "length"), [(0, 20), (0.47, 23), (0.51, None)])
+def test_imitation_ends_an_episode_as_a_true_terminal(nearest, length):
+    learner = newcomer_among([-1.5, nearest], method="pool_termination")
+    ends = []
+    for time in range(1, 33):
+        transition = learner.envs.step(learner.act(learner.envs.observations))
+        learner.observe(transition)
+        assert not transition.truncated.any()
+        ends += [time] * bool(transition.terminated.all())
+    assert ends == ([length] if length else [])
+    logged = learner.learn()
+    assert logged["novelty"][0] == pytest.approx(nearest - 0.5, abs=1e-5)
+    assert logged["ended_early"][0] == pytest.approx(1 if length else np.nan, nan_ok=True)
+
+
+def test_the_novelty_reward_leads_away_from_the_pool_and_has_its_own_critic():
+    params = {"method": "pool_reward", "threshold": 3, "learning_rate": 1e-2, "gamma": 0.5}
+    seeking = population(iterations=24, **params)
+    train(seeking, 12)
+    first, last = train(seeking, 1), train(seeking, 11)
+    assert last["novelty"] > first["novelty"] + 0.2
+    assert last["novelty_value_loss"] < first["novelty_value_loss"] / 2
+
+
+def test_a_population_in_tables_curves_later_stages_and_the_report(store):
+    agents = training(
+        TRIO, env="CartPole-v1", grid={"alpha": [0, 0.5]}, eval={"every": 1000, "episodes": 2}
+    )
+    run(study(agents=agents, final={"evaluate": {"agents": "agents", "episodes": 2}}), store)
+    rows = rlfleet.results("study", "final", store=store)
+    assert [row["agent"] for row in rows] == ["agent_0", "agent_1", "agent_2"] * 2
+    columns = curve(store, entries(store)[1].record)
+    assert {"return/agent_2", "novelty/agent_2", "alpha/agent_2", "diversity_min"} < set(columns)
+    assert (columns["step"][-1], columns["alpha"][-1]) == (768, 0.5)
+
+    section = blocks_of(store, "agents", drawn=False)
+    blocks = {each.name: each for each in section if isinstance(each, Figure | Table)}
+    draw(blocks["return-against-diversity"])
+    draw(blocks["distances"])
+    points = blocks["return-against-diversity"].data
+    assert points[1]["diversity"] == pytest.approx(columns["diversity"][-1])
+    assert points[1]["return"] == pytest.approx(columns["eval_return"][-1])
+    matrix = np.reshape([cell["distance"] for cell in blocks["distances"].data[9:]], (3, 3))
+    assert matrix[2, 0] == matrix[0, 2] == columns["distance/agent_0/agent_2"][-1]
+    assert len(blocks["population-agents"].rows) == 6
+
+
+def test_every_agent_starts_from_the_parent(store):
+    parent = {"env": "Pendulum-v1", "algorithm": "ppo", "steps": 64, "params": PPO}
+    children = training(
+        TRIO,
+        init={"agents": "parent"},
+        params={"learning_rate": 0},
+        grid={"method": ["loss", "pool_reward"]},
+    )
+    run(study(parent={"train": parent}, agents=children), store)
+    assert hashes(store, "agents") == hashes(store, "parent") * 6
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"method": "bisector", "alpha": 0.1}, "no effect unless `method` is loss"),
+        ({"weighting": "smart", "alpha": 0.1}, "no effect unless `weighting` is fixed"),
+        ({"threshold": 1}, "pool_termination or pool_reward"),
+        ({"population": 65}, "population"),
+    ],
+)
+def test_settings_without_effect_are_refused(params, message):
+    assert message in refusal(study(agents=training(TRIO, params=params)))
