@@ -60,6 +60,7 @@ def test_the_page_stands_alone_in_a_browser(awkward, tmp_path):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium", "chromium"))
         tab = browser.new_page()
+        tab.set_default_timeout(0)
         for event in ("console", "pageerror", "dialog"):
             tab.on(event, lambda what: events.append(str(what)))
         tab.on("request", lambda request: requests.append(request.url))

@@ -41,7 +41,11 @@ def test_the_agents_of_one_run_are_one_seed(store):
 def test_opposing_teams_are_not_averaged(store):
     invent(store, [(label(), [5, -5])])
     stage = view_of(store, "agents")
-    stage.rows = [row | {"team": team} for row, team in zip(stage.rows, "ab", strict=True)]
+    stage.kind = "evaluate"
+    stage.rows = [
+        row | {"team": team, "return_mean": row["eval_return"]}
+        for row, team in zip(stage.rows, "ab", strict=True)
+    ]
     ranked = [(row["task"], row["iqm"]) for row in standings_of(stage).rows()]
     assert ranked == [("Task-v0, a", 5), ("Task-v0, b", -5)]
 

@@ -24,7 +24,9 @@ def draw(block: Figure) -> tuple[bytes, bytes]:
             figure.set_layout_engine(None)
         figure.savefig(svg, format="svg", metadata={"Date": None})
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return svg.getvalue(), pdf.getvalue()
+    # Or else a browser rounds the widths of small letters up, and long labels leave the picture.
+    exact = svg.getvalue().replace(b"<svg ", b'<svg text-rendering="geometricPrecision" ', 1)
+    return exact, pdf.getvalue()
 
 
 def _spell_out_logarithms(figure: matplotlib.figure.Figure) -> None:

@@ -22,6 +22,7 @@ STYLE: dict[str, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 8.5,
+    "figure.constrained_layout.w_pad": 0.07,
     "font.size": 8,
     "grid.color": "#e8e8e8",
     "grid.linewidth": 0.5,
@@ -33,6 +34,7 @@ STYLE: dict[str, Any] = {
     "savefig.dpi": 200,
     "svg.fonttype": "none",  # left to the browser, which has glyphs for any name
     "svg.hashsalt": "rlfleet",
+    "text.hinting": "none",  # the layout is for vector output
     "text.parse_math": False,  # names are text, whatever dollar signs they hold
     "xtick.labelsize": 7.5,
     "ytick.labelsize": 7.5,

@@ -193,8 +193,8 @@ def _scoring(stage: "StageView") -> tuple[Score, str]:
 
 
 def _has_own_score(row: Json) -> bool:
-    """A training return is the whole run's."""
-    return bool(row.get("team")) and row.get("eval_return", row.get("return_mean")) is not None
+    """In training, the agents of a scene share one score."""
+    return bool(row.get("team")) and row.get("return_mean") is not None
 
 
 def _seed(row: Json) -> object:

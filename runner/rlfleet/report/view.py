@@ -11,7 +11,6 @@ from rlfleet.settings import Json
 from rlfleet.store import Store
 from rlfleet.store.backend import in_parallel
 from rlfleet.store.experiments import Entry, StoredExperiment, rows_of
-from rlfleet.store.files import decode_columns
 from rlfleet.store.records import File, Planned
 
 if TYPE_CHECKING:
@@ -141,6 +140,8 @@ class StageView:
 
 
 def decode_curve(data: bytes) -> Curve:
-    import numpy as np
+    """Straight into arrays: a thousand curves hold millions of numbers."""
+    import pyarrow.parquet
 
-    return {name: np.array(values, float) for name, values in decode_columns(data).items()}
+    table = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)).read(use_threads=False)
+    return {name: table[name].to_numpy().astype(float) for name in table.column_names}

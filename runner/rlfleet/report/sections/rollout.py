@@ -15,15 +15,17 @@ _VIDEOS_SHOWN = 12
 def section(stage: StageView) -> Iterator[Block]:
     yield Text(f"{plural(len(stage.rows), 'episode')} recorded.")
     filmed: dict[str, list[Json]] = {}
-    for row in stage.rows:
-        if row.get("video"):
-            filmed.setdefault(f"{task_name(row)} {stage.setting(row)}", []).append(row)
+    # The agents of one scene share a video.
+    for row in {row["video"]: row for row in stage.rows if row.get("video")}.values():
+        filmed.setdefault(f"{task_name(row)} {stage.setting(row)}", []).append(row)
     # Taken in turn from each setting, and in no order of merit: the best episodes would mislead.
     in_turn = sorted(
         (pair for rows in filmed.values() for pair in enumerate(rows)), key=lambda pair: pair[0]
     )
     for index, (_, row) in enumerate(in_turn[:_VIDEOS_SHOWN], 1):
-        caption = f"{stage.title(row)}: return {readable(row['return'])} in {row['length']:,} steps"
+        who = stage.title(row | {"agent": row.get("team") or row["agent"]})
+        score = readable(row.get("team_return", row["return"]))
+        caption = f"{who}: return {score} in {row['length']:,} steps"
         name = f"video-{index}{PurePosixPath(row['video']).suffix}"
         yield Media(name, caption, stage.read(row["video"]))
     if len(in_turn) > _VIDEOS_SHOWN:

@@ -87,7 +87,7 @@ def _caption(label: str, runs: Runs, drawn: Runs) -> str:
             len(groups) < sum(map(len, runs.values()))
         ),
     }
-    return " ".join([f"{label} during training.", *(note for note in notes if notes[note])])
+    return " ".join([f"{label} as training went on.", *(note for note in notes if notes[note])])
 
 
 def _curves(
@@ -154,7 +154,7 @@ def _draw_panel(
         axes.axvline(start, color="#999999", linewidth=0.6, linestyle="--")
     axes.set_title(panel.title, loc="left", wrap=True)
     axes.set_xlim(left=0)
-    axes.locator_params(axis="y", nbins=4)
+    axes.locator_params(axis="y", nbins=5)
     axes.grid()
 
 
