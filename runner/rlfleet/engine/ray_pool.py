@@ -1,11 +1,12 @@
 """Performing cohorts as Ray tasks."""
 
+import itertools
 import logging
 import os
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack
-from typing import Any
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple
 
 from rlfleet import timeouts
 from rlfleet.engine.pool import Batch, Listener, Pool
@@ -13,9 +14,19 @@ from rlfleet.engine.worker import Ending
 from rlfleet.errors import RlfleetError
 from rlfleet.store import Store
 
+log = logging.getLogger(__name__)
+
 _COHORTS_PER_GPU = 4
-_ASSUMED_GPU_MEMORY = 16 << 30
+_ASSUMED_GPU_MEMORY = 16 << 30  # while no GPU is there to be asked
+_ASKING_SECONDS = 60
 _POLL_SECONDS = 0.25
+
+
+class _Started(NamedTuple):
+    batch: Batch
+    sender: int
+    reservation: Any
+    """The placement group of a cohort that has environment workers."""
 
 
 class RayPool(Pool):
@@ -35,7 +46,9 @@ class RayPool(Pool):
         self._perform = ray.remote(max_retries=0, max_calls=0)(ray_worker.perform_cohort)
         self._mailbox = ray_worker.new_mailbox()
         self._cleanup.callback(lambda: ray.kill(self._mailbox))
-        self._running: dict[Any, Batch] = {}
+        self._running: dict[Any, _Started] = {}
+        self._senders = itertools.count()
+        self._gpu_memory: int | None = None
 
     def _connect(self) -> dict[str, str]:
         """Returns the variables that workers should set."""
@@ -72,21 +85,54 @@ class RayPool(Pool):
         if not (uses_gpu and gpus):
             return cpus, 0
         sharing = self._cohorts_per_gpu()
-        return min(cpus, gpus * sharing), _ASSUMED_GPU_MEMORY // sharing
+        if self._gpu_memory is None:
+            self._gpu_memory = self._smallest_gpu()
+        return min(cpus, gpus * sharing), self._gpu_memory // sharing
+
+    def _smallest_gpu(self) -> int:
+        """The memory that a cohort can count on wherever it lands, asked of each node."""
+        from rlfleet.engine import ray_worker
+
+        ray, on_node = (
+            self._ray,
+            self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy,
+        )
+        ask = ray.remote(num_cpus=0, num_gpus=0.001, max_calls=1)(ray_worker.gpu_memory)
+        questions = [
+            ask.options(scheduling_strategy=on_node(node["NodeID"], soft=False)).remote()
+            for node in ray.nodes()
+            if node["Alive"] and node["Resources"].get("GPU")
+        ]
+        ready, late = ray.wait(questions, num_returns=len(questions), timeout=_ASKING_SECONDS)
+        answers: list[int] = []
+        for question in ready:
+            with suppress(ray.exceptions.RayError):
+                answers.append(ray.get(question))
+        for question in late:
+            ray.cancel(question, force=True)
+        if 0 in answers:
+            log.warning("Torch cannot use the GPUs of a worker, which will train on its CPUs.")
+        return min(answers, default=_ASSUMED_GPU_MEMORY)
 
     def start(self, batch: Batch) -> None:
         sharing = self._cohorts_per_gpu() if batch.tasks[0].uses_gpu else 0
         # As bytes, since a worker can unpickle a user's classes only once it has their code.
         tasks = self._ray.cloudpickle.dumps(list(batch.tasks))
         share = (10_000 // sharing) / 10_000 if sharing else 0
-        call = self._perform.options(num_cpus=1, num_gpus=share, name="rlfleet cohort")
-        self._running[call.remote(self._job, tasks, self._mailbox, id(batch), bool(sharing))] = (
-            batch
-        )
+        options: dict[str, Any] = {"num_cpus": 1, "num_gpus": share, "name": "rlfleet cohort"}
+        reservation, sender = None, next(self._senders)
+        if helpers := batch.tasks[0].env_workers:
+            from rlfleet.engine.ray_hosts import placed, reserve
+
+            reservation = reserve(helpers, self._resources()[0], share)
+            options |= {"num_cpus": 0, "scheduling_strategy": placed(reservation, 0)}
+        call = self._perform.options(**options)
+        reference = call.remote(self._job, tasks, self._mailbox, sender, bool(sharing))
+        self._running[reference] = _Started(batch, sender, reservation)
 
     def wait(self, listener: Listener) -> list[tuple[Batch, Ending]]:
         ready, _ = self._ray.wait(list(self._running), timeout=_POLL_SECONDS)
-        batches = {id(batch): batch for batch in self._running.values()}
+        batches = {each.sender: each.batch for each in self._running.values()}
         try:
             mail = self._ray.get(self._mailbox.collect.remote(), timeout=_POLL_SECONDS * 40)
         except self._ray.exceptions.RayError:
@@ -94,7 +140,13 @@ class RayPool(Pool):
         for sender, progress in mail.items():
             if sender in batches:
                 listener(batches[sender], progress)
-        return [(self._running.pop(reference), self._ending(reference)) for reference in ready]
+        return [(self._release(reference), self._ending(reference)) for reference in ready]
+
+    def _release(self, reference: Any) -> Batch:
+        batch, _, reservation = self._running.pop(reference)
+        if reservation is not None:
+            self._ray.util.remove_placement_group(reservation)
+        return batch
 
     def _ending(self, reference: Any) -> Ending:
         try:
@@ -108,14 +160,14 @@ class RayPool(Pool):
         return ending
 
     def abandon(self, batch: Batch) -> None:
-        for reference in [each for each, running in self._running.items() if running is batch]:
+        for reference in [key for key, each in self._running.items() if each.batch is batch]:
             self._ray.cancel(reference, force=True)
-            del self._running[reference]
+            self._release(reference)
 
     def ask_to_stop(self) -> None:
         self._mailbox.ask_to_stop.remote()
 
     def close(self) -> None:
         with self._cleanup:
-            for batch in list(self._running.values()):
-                self.abandon(batch)
+            for started in list(self._running.values()):
+                self.abandon(started.batch)

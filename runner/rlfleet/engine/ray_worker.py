@@ -13,9 +13,10 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rlfleet.engine.allocator import keep_freed_memory
+from rlfleet.engine.ray_hosts import RayHost
 from rlfleet.engine.signals import StopRequest
 from rlfleet.engine.worker import Ending, perform
+from rlfleet.envs.hosts import start_host
 from rlfleet.spec.code import activate
 from rlfleet.stages.tasks import Task
 from rlfleet.store import Store
@@ -82,7 +83,8 @@ def perform_cohort(
     job: Job, pickled_tasks: bytes, mailbox: Any, sender: int, on_gpu: bool
 ) -> Ending:
     def load() -> tuple[Store, Sequence[Task]]:
-        _prepare_process()
+        logging.basicConfig(format="%(message)s")
+        start_host.set(functools.partial(RayHost, job.code, job.variables))
         os.environ.update(job.variables)
         activate(job.code)
         return _store(job.store_url), pickle.loads(pickled_tasks)
@@ -95,7 +97,8 @@ def perform_cohort(
 _store = functools.cache(Store.reopen)
 
 
-@functools.cache
-def _prepare_process() -> None:
-    logging.basicConfig(format="%(message)s")
-    keep_freed_memory()
+def gpu_memory() -> int:
+    """In bytes, of the GPU that this task was given. 0 if torch cannot use it."""
+    import torch
+
+    return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else 0

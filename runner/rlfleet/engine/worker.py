@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
 
+from rlfleet.engine.allocator import keep_freed_memory
 from rlfleet.engine.provenance import library_versions, processor
 from rlfleet.errors import DamagedError, MemberFault, StoreError, describe
 from rlfleet.settings import Json
@@ -123,6 +124,7 @@ def perform(load: Callable[[], tuple[Store, Sequence[Task]]], line: Line, on_gpu
     tasks: Sequence[Task] = ()
     concluded: dict[str, Record] = {}
     line.send({})
+    keep_freed_memory()
     try:
         store, tasks = load()
         bench = Bench(store, line, on_gpu=on_gpu)

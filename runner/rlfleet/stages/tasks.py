@@ -73,6 +73,11 @@ class Task:
         return 0
 
     @property
+    def env_workers(self) -> int:
+        """The processes that its cohort starts besides its own."""
+        return 0
+
+    @property
     def resumes_as(self) -> str:
         """The id under which its resume points are kept."""
         return self.id

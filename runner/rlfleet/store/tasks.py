@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from rlfleet.errors import DamagedError
 from rlfleet.store.backend import Backend, in_parallel
+from rlfleet.store.deferred import Deferred
 from rlfleet.store.files import write_file
 from rlfleet.store.records import File, Record, stamp
 
@@ -57,8 +58,9 @@ class Tasks:
         folder = "results" if record.succeeded else "failures"
         self._backend.put(f"{folder}/{record.task}/{stamp()}.json", record.encode())
 
-    def attempt(self, task: str) -> "Attempt":
-        return Attempt(self._backend, task)
+    def attempt(self, task: str, *, in_background: bool = False) -> "Attempt":
+        """One that writes `in_background` must be flushed before its task is concluded."""
+        return Attempt(Deferred(self._backend) if in_background else self._backend, task)
 
     def _keys(
         self, folder: str, ids: Collection[str], *, newest_first: bool = False
@@ -120,6 +122,10 @@ class Attempt:
         elif len(self._points) > _POINTS_KEPT:
             self._backend.delete([self._points.pop(0)[0]])
         self._delete_disposable(keeping=[point for _, point in self._points])
+
+    def flush(self) -> None:
+        if isinstance(self._backend, Deferred):
+            self._backend.flush()
 
     def tidy_up(self, result: Record) -> None:
         """Deletes the resume state of every attempt, once the task has its `result`."""

@@ -46,7 +46,7 @@ class Chunk:
 class Ledger:
     def __init__(self, run: Run, bench: Workbench) -> None:
         self.run, self._bench = run, bench
-        self._attempt = bench.store.tasks.attempt(run.whole_id)
+        self._attempt = bench.store.tasks.attempt(run.whole_id, in_background=True)
         self.iterations = self.step = 0
         self.elapsed = 0.0
         self.curve = Curve()
@@ -172,9 +172,14 @@ class Ledger:
         record = self._record(status, files).model_copy(
             update={"task": self.run.id, "cause": cause}
         )
+        self.flush()
         self._bench.conclude(with_rows(record))
         if record.succeeded and not self.run.until:
             self._attempt.tidy_up(record)
+
+    def flush(self) -> None:
+        """Waits for the uploads that are under way."""
+        self._attempt.flush()
 
     def _record(self, status: Any, files: dict[str, File]) -> Record:
         recent = self.curve.recent_return()

@@ -68,6 +68,9 @@ class Recipe(Settings):
     """The algorithm's settings."""
     params_from: str | None = None
     """A file of RL Baselines3 Zoo. Its entry for `env` gives settings, wrappers and `steps`."""
+    env_workers: Annotated[Natural, Field(le=1024)] = 0
+    """Processes, on any nodes, that step a cohort's training environments. For slow simulators:
+    the batched built-ins ignore it. It changes neither results nor run ids."""
     checkpoint_every: Count | None = None
     """Environment steps between checkpoints. There is always one at the end."""
     keep_checkpoints: Count | None = None

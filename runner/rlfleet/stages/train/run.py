@@ -9,12 +9,13 @@ from rlfleet.settings import Json
 from rlfleet.stages.agents import Subject, env_columns
 from rlfleet.stages.base import Scope
 from rlfleet.stages.tasks import Task, Workbench
+from rlfleet.stages.train.memory import worker_memory
 from rlfleet.stages.train.variants import Variant
 from rlfleet.store import Store
 from rlfleet.store.records import Checkpoint, Record
 
 _CPU_COHORT, _CPU_COHORT_BYTES = 32, 768 << 20  # larger cohorts are no faster on a core
-_GPU_COHORT, _GPU_COHORT_HOST_BYTES = 512, 2 << 30
+_GPU_COHORT = 512
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,12 @@ class Run(Task):
         return self.until or self.variant.budget
 
     @property
+    def env_workers(self) -> int:
+        from rlfleet.envs.make import is_batched
+
+        return 0 if is_batched(self.variant.env) else self.variant.recipe.env_workers
+
+    @property
     def resumes_as(self) -> str:
         return self.whole_id
 
@@ -45,7 +52,8 @@ class Run(Task):
     def cohort_limit(self, gpu_memory: int) -> int:
         each = self.variant.settings.memory(self.variant.env, self.variant.steps)
         if gpu_memory:
-            return max(1, min(_GPU_COHORT, min(gpu_memory // 2, _GPU_COHORT_HOST_BYTES) // each))
+            # Four cohorts share a GPU, and between them get half of its worker's memory.
+            return max(1, min(_GPU_COHORT, min(gpu_memory // 2, worker_memory() // 8) // each))
         return max(1, min(_CPU_COHORT, _CPU_COHORT_BYTES // each))
 
     @classmethod

@@ -50,7 +50,8 @@ class _Training:
         runs = [ledger.run for ledger in ledgers]
         self._variant, self._until = runs[0].variant, runs[0].until
         seeds, settings = [run.seed for run in runs], [run.variant.settings for run in runs]
-        cohort = Cohort(self._variant.env, seeds, settings, self._variant.steps, bench.device)
+        env, steps, workers = self._variant.env, self._variant.steps, runs[0].env_workers
+        cohort = Cohort(env, seeds, settings, steps, bench.device, env_workers=workers)
         self._algorithm: Algorithm[Any] = algorithm_type(self._variant.algorithm)(cohort)
         self._algorithm.iterations = ledgers[0].iterations
         self._means = ScalarMeans(len(ledgers))
@@ -61,7 +62,9 @@ class _Training:
         self._save_interval = SAVE_INTERVAL.seconds()
 
     def close(self) -> None:
-        self._algorithm.close()
+        with closing(self._algorithm):
+            for ledger in self._ledgers:
+                ledger.flush()
 
     def go_on(self, until: int | None) -> list[Ledger]:
         """Trains until a member ends, or up to iteration `until`. Returns the others, parked."""

@@ -51,7 +51,7 @@ class Variant:
 
     @cached_property
     def cohort_key(self) -> str:
-        shared = [self.env.changed(), self.algorithm, self.schedule]
+        shared = [self.env.changed(), self.algorithm, self.schedule, self.recipe.env_workers]
         return canonical_json(shared) + self.settings.cohort_key()
 
     @cached_property
@@ -175,6 +175,8 @@ def check_variant(variant: Variant, layers: Sequence[Layer], scope: Scope) -> No
 
             with within("eval", "team"):
                 check_team(periodic.env or variant.env, periodic.team)
+        if variant.recipe.env_workers:
+            _check_env_workers(variant)
         try:
             variant.settings.check(variant.env)
         except Mistake as mistake:
@@ -183,6 +185,14 @@ def check_variant(variant: Variant, layers: Sequence[Layer], scope: Scope) -> No
                     raise
             problem = f"does not suit {variant.env.id}: {mistake.problem}"
             raise Mistake(problem, ("algorithm",), variant.algorithm) from None
+
+
+def _check_env_workers(variant: Variant) -> None:
+    from rlfleet.envs.make import is_team
+
+    if is_team(variant.env) or not hasattr(variant.settings, "n_envs"):
+        problem = "needs a single-agent environment, and an algorithm that has `n_envs`"
+        raise Mistake(problem, ("env_workers",), variant.recipe.env_workers)
 
 
 def _required(name: str, value: Any) -> Any:

@@ -1,0 +1,57 @@
+"""Wrappers that show where and when environments are stepped."""
+
+import json
+import os
+import random
+import sys
+import time
+from pathlib import Path
+
+import gymnasium
+import threadpoolctl
+
+from tests.support.programs import wait_for
+
+
+class Jittery(gymnasium.Wrapper):
+    """Takes a random time over each step. Its process leaves a note on itself in `notes`."""
+
+    def __init__(self, env, notes):
+        super().__init__(env)
+        self._notes, self._noted = Path(notes), False
+
+    def step(self, action):
+        time.sleep(random.expovariate(2000))
+        if not self._noted and self._notes.exists():
+            threads = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+            threads += [sys.modules["torch"].get_num_threads()] if "torch" in sys.modules else []
+            note = {"threads": max(threads, default=1), "node": os.environ.get("TEST_NODE")}
+            (self._notes / str(os.getpid())).write_text(json.dumps(note))
+            self._noted = True
+        return super().step(action)
+
+
+class Hare(gymnasium.Wrapper):
+    """The first copy to step, in any process, waits until the file `finish` exists.
+
+    Any other copy makes that file at its step number `lead`.
+    """
+
+    def __init__(self, env, folder, lead):
+        super().__init__(env)
+        self._folder, self._lead, self._steps = Path(folder), lead, 0
+
+    def step(self, action):
+        self._steps += 1
+        try:
+            (self._folder / "asleep").touch(exist_ok=False)
+        except FileExistsError:
+            if self._steps == self._lead:
+                (self._folder / "finish").touch()
+        else:
+            wait_for((self._folder / "finish").exists, "the other environment to run ahead")
+        return super().step(action)
+
+
+def read_notes(folder):
+    return {int(file.name): json.loads(file.read_text()) for file in folder.iterdir()}
