@@ -146,7 +146,7 @@ def test_a_target_return_stops_the_whole_team(store):
     assert "matrpo-disagreement" in names_in_report(store, "agents")
 
 
-def test_a_team_can_play_and_go_on_in_a_larger_scene(store):
+def test_a_team_can_play_and_go_on_in_a_larger_scene(store, caplog):
     def navigation(agents):
         return {"id": NAVIGATION["id"], "kwargs": {"agents": agents, "max_cycles": 3}}
 
@@ -160,6 +160,7 @@ def test_a_team_can_play_and_go_on_in_a_larger_scene(store):
     cast = {row["seat"]: row["agent"] for row in table(store, "final")}
     assert (len(cast), cast["agent_5"], cast["agent_7"]) == (8, "agent_5", "agent_1")
     assert len(table(store, "onward")) == 2 * 8
+    assert "tried again" not in caplog.text, "teams with unlike critics were stacked"
 
 
 @pytest.mark.parametrize(

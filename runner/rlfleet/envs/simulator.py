@@ -29,21 +29,11 @@ class EnvFault(RlfleetError):
         self.slot = slot
 
 
-class Simulator(ABC):
+class Slots(ABC):
     """Independent copies of one environment, in numbered slots. None resets by itself.
 
-    Observations and actions are flat, as `Space` describes. `slots` is an ascending index array.
+    `slots` is an ascending index array.
     """
-
-    spaces: Spaces
-    frames_per_second: float = 30
-
-    @abstractmethod
-    def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
-        """Starts episodes that depend on their seeds alone, and returns their observations."""
-
-    @abstractmethod
-    def step(self, slots: Array, actions: Array) -> Step: ...
 
     @abstractmethod
     def save(self, slots: Array) -> State:
@@ -61,14 +51,13 @@ class Simulator(ABC):
         """Frees what the environments hold."""
 
 
-class ArraySimulator(Simulator):
+class ArraySlots(Slots):
     """A built-in whose whole state is in array attributes of shape [slots, ...].
 
     A subclass is made as `Subclass(slots, **kwargs)`, with the kwargs of the spec's `env`.
     """
 
     state_arrays: ClassVar[tuple[str, ...]]
-    metric_names: ClassVar[tuple[str, ...]] = ()
 
     def save(self, slots: Array) -> State:
         return {name: getattr(self, name)[slots] for name in self.state_arrays}
@@ -77,3 +66,23 @@ class ArraySimulator(Simulator):
         for name in self.state_arrays:
             getattr(self, name)[slots] = state[name]
         return np.ones(len(slots), bool)
+
+
+class Simulator(Slots):
+    """For a single agent. Observations and actions are flat, as `Space` describes."""
+
+    spaces: Spaces
+    frames_per_second: float = 30
+
+    @abstractmethod
+    def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
+        """Starts episodes that depend on their seeds alone, and returns their observations."""
+
+    @abstractmethod
+    def step(self, slots: Array, actions: Array) -> Step: ...
+
+
+class ArraySimulator(ArraySlots, Simulator):
+    """A built-in for a single agent."""
+
+    metric_names: ClassVar[tuple[str, ...]] = ()

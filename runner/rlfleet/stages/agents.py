@@ -61,8 +61,8 @@ class Subject:
 
     @property
     def cohort_key(self) -> str:
-        """Subjects with equal keys can be stacked."""
-        return canonical_json([self.env.changed(), self.blueprint])
+        """Subjects with equal keys can be stacked. The size tells apart critics of other shapes."""
+        return canonical_json([self.env.changed(), self.blueprint, self.checkpoint.file.size])
 
 
 def env_columns(env: EnvSpec) -> Json:

@@ -1,9 +1,10 @@
 """The settings of MADDPG. The defaults are those of Liu, Yeh and Schwing (2019)."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
+from rlfleet.algorithms.settings.actor_critic import ActorAndQLayers
 from rlfleet.algorithms.settings.teams import TeamSettings
 from rlfleet.errors import Mistake
 from rlfleet.settings import Count, Fraction, NonNegative, Positive, Schedule, Settings
@@ -14,22 +15,13 @@ if TYPE_CHECKING:
     from rlfleet.envs.spec import EnvSpec
 
 
-class TeamLayers(Settings):
+class TeamLayers(ActorAndQLayers):
     """Hidden layers, with ReLU. One list stands for both networks."""
 
     pi: tuple[Count, ...] = (128, 128)
     """Of a team's actor."""
     qf: Annotated[tuple[Count, ...], Field(min_length=1)] = (128, 128)
     """Of a team's critic."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_list(cls, value: Any) -> Any:
-        return {"pi": value, "qf": value} if isinstance(value, list | tuple) else value
-
-    @classmethod
-    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
-        return {"anyOf": [{"type": "array"}, handler(schema)]}
 
 
 class MADDPGKwargs(Settings):

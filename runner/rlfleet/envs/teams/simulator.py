@@ -1,17 +1,18 @@
 """The interface of a batch of scenes, each with several agents."""
 
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from rlfleet.envs.simulator import ArraySlots, Slots
 from rlfleet.envs.spaces import Spaces
 from rlfleet.errors import RlfleetError
-from rlfleet.state import Array, State
+from rlfleet.state import Array
 
 
 def team_by_name(agent: str) -> str:
@@ -102,12 +103,12 @@ class TeamStep(NamedTuple):
     """NaN where not reported. A figure about the whole scene is repeated for each agent."""
 
 
-class TeamSimulator(ABC):
-    """Independent copies of one scene, in numbered slots. None resets by itself.
+class TeamSimulator(Slots):
+    """For several agents.
 
     Observations and actions are flat float32, padded with zeros to the roster's largest, so a
     discrete action arrives as a whole float. The actions of absent agents are ignored, and their
-    observations are finite but mean nothing. `slots` is an ascending index array.
+    observations are finite but mean nothing.
     """
 
     roster: Roster
@@ -121,34 +122,6 @@ class TeamSimulator(ABC):
     def step(self, slots: Array, actions: Array) -> TeamStep:
         """Takes `actions` [rows, agents, action size]."""
 
-    @abstractmethod
-    def save(self, slots: Array) -> State:
-        """What `restore` needs to continue the open episodes of these slots."""
 
-    @abstractmethod
-    def restore(self, slots: Array, state: State) -> Array:
-        """Continues saved episodes. Returns, as [slots] bool, where that was exact."""
-
-    def render(self, slot: int) -> Array:
-        """A [height, width, 3] uint8 picture."""
-        raise RlfleetError(f"{type(self).__name__} cannot draw itself.")
-
-    def close(self) -> None:  # noqa: B027
-        """Frees what the environments hold."""
-
-
-class ArrayTeamSimulator(TeamSimulator):
-    """A built-in whose whole state is in array attributes of shape [slots, ...].
-
-    A subclass is made as `Subclass(slots, **kwargs)`, with the kwargs of the spec's `env`.
-    """
-
-    state_arrays: ClassVar[tuple[str, ...]]
-
-    def save(self, slots: Array) -> State:
-        return {name: getattr(self, name)[slots] for name in self.state_arrays}
-
-    def restore(self, slots: Array, state: State) -> Array:
-        for name in self.state_arrays:
-            getattr(self, name)[slots] = state[name]
-        return np.ones(len(slots), bool)
+class ArrayTeamSimulator(ArraySlots, TeamSimulator):
+    """A built-in for a team."""
