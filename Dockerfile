@@ -30,9 +30,11 @@ ARG TORCH_INDEX=https://download.pytorch.org/whl/${TORCH}
 RUN --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=secret,id=ca \
     if [ "${TORCH}" != cuda ]; then export PIP_INDEX_URL="${TORCH_INDEX}"; fi \
     && python -m pip install "torch==${TORCH_VERSION}"
+# A cluster profile states the same version, as rayVersion.
+ARG RAY_VERSION=2.61.0
 COPY --from=requirements /requirements.txt /usr/local/share/rlfleet/requirements.txt
 RUN --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=secret,id=ca \
-    python -m pip install --requirement /usr/local/share/rlfleet/requirements.txt
+    python -m pip install "ray==${RAY_VERSION}" -r /usr/local/share/rlfleet/requirements.txt
 # MuJoCo draws through EGL. The other simulators need neither a library nor a display.
 RUN if grep -q '^mujoco' /usr/local/share/rlfleet/requirements.txt; then \
         apt-get update \

@@ -1,6 +1,5 @@
 """The Helm chart."""
 
-
 import pytest
 import yaml
 

@@ -59,6 +59,9 @@ def test_every_example_applies_as_a_job_and_as_an_experiment(cluster, profile):
     stream = "---\n".join(each.stdout for each in printed)
     applied = cluster.kubectl("apply", "--server-side", "--dry-run=server", "-f", "-", given=stream)
     assert len(applied.splitlines()) == 4 * len(EXAMPLES)
+    jobs = [each for each in yaml.load_all(stream, yaml.CSafeLoader) if each["kind"] == "RayJob"]
+    admitted = dry_run(cluster, [pod for job in jobs for pod in pods_of(job)])
+    assert (admitted.returncode, admitted.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("name", ["aks", "cpu", "eks", "gke"])

@@ -28,6 +28,7 @@ from tests.kube.samples import (
     variables,
     write,
 )
+from tests.support.programs import ROOT
 from tests.support.ray_pods import templates
 from tests.support.studies import command, run
 
@@ -316,7 +317,8 @@ def test_printed_yaml_reads_back_the_same(data):
     assert yaml.safe_load(text) == parse_documents(text.encode(), "printed")[0].data == data
 
 
-def test_ray_version_is_of_the_installed_series():
+def test_ray_version_is_the_images_and_of_the_installed_series():
+    assert f"ARG RAY_VERSION={RAY_VERSION}\n" in (ROOT / "Dockerfile").read_text()
     assert importlib.metadata.version("ray").split(".")[:2] == RAY_VERSION.split(".")[:2]
 
 

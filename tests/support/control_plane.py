@@ -77,8 +77,10 @@ class Client:
 
     def define(self, crd):
         self.kubectl("apply", "--server-side", "-f", crd)
-        wait = ("wait", "--for=condition=Established", "crd", "--all")
-        wait_for(lambda: self.attempt("kubectl", *wait).returncode == 0, "the definition")
+        kinds = ",".join(
+            self.kubectl("get", "crd", "-o=jsonpath={.items[*].metadata.name}").split()
+        )
+        wait_for(lambda: self.attempt("kubectl", "get", kinds).returncode == 0, "the definitions")
 
     def new_namespace(self):
         """A client for a new namespace, which enforces Pod Security `restricted`."""
