@@ -8,7 +8,7 @@ from gymnasium import spaces
 class BitFlip(gymnasium.Env):
     """Flip one bit a step until all match a random goal. Each other step costs 1."""
 
-    def __init__(self, bits=15):
+    def __init__(self, bits=10):
         self.bits = bits
         self.action_space = spaces.Discrete(bits)
         self.observation_space = spaces.Dict(

@@ -1,4 +1,4 @@
-# DQN on 15 bits, with and without hindsight replay. Random flips almost never meet the goal.
+# DQN on 10 bits, with and without hindsight replay. Random flips seldom meet the goal.
 apiVersion: rlfleet.dev/v1
 kind: Experiment
 metadata:
@@ -8,22 +8,21 @@ spec:
   stages:
     - name: agents
       train:
-        env: {id: "bit_flip:BitFlip", kwargs: {bits: 15}}
+        env: {id: "bit_flip:BitFlip", kwargs: {bits: 10}}
         algorithm: dqn
-        steps: 4e4
+        steps: 12000
         seeds: 3
         params:
-          n_envs: 8
-          train_freq: 2
+          n_envs: 16
+          train_freq: 1
           batch_size: 128
-          learning_rate: 3e-3
-          gamma: 0.9
-          target_update_interval: 800
-          exploration_final_eps: 0.1
-          policy_kwargs: {net_arch: [256]}
+          learning_rate: 5e-3
+          gamma: 0.8
+          target_update_interval: 400
+          policy_kwargs: {net_arch: [128]}
         cases:
           - {}
           - params: {replay_buffer_class: HerReplayBuffer}
-        eval: {every: 5e3, episodes: 20, metrics: [success]}
+        eval: {every: 2000, episodes: 20, metrics: [success]}
     - name: final
       evaluate: {agents: agents, episodes: 100, metrics: [success]}
