@@ -25,7 +25,10 @@ class Jittery(gymnasium.Wrapper):
         if not self._noted and self._notes.exists():
             threads = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
             threads += [sys.modules["torch"].get_num_threads()] if "torch" in sys.modules else []
-            note = {"threads": max(threads, default=1), "node": os.environ.get("TEST_NODE")}
+            note = {"threads": max(threads, default=1)}
+            if (ray := sys.modules.get("ray")) and ray.is_initialized():
+                note["node"] = ray.get_runtime_context().get_node_id()
+                note["gpus"] = len(ray.get_gpu_ids())
             (self._notes / str(os.getpid())).write_text(json.dumps(note))
             self._noted = True
         return super().step(action)

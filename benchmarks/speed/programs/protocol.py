@@ -1,0 +1,26 @@
+"""What the programs share. Each runs in its own environment, so this needs only Python."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+
+EVALUATION_EPISODES = 10
+
+
+def read_work() -> dict:
+    """A `train` block: env, algorithm, steps, seeds and params."""
+    return json.loads(sys.argv[1])
+
+
+def cpu_seconds(train: Callable[[], object]) -> float:
+    """Of all the threads of this process."""
+    before = time.process_time()
+    train()
+    return time.process_time() - before
+
+
+def answer(steps: int, seconds: float, mean_return: float, version: str) -> None:
+    """`steps` and `seconds` leave out start-up: imports, compiling and first updates."""
+    result = {"steps": steps, "seconds": seconds, "return": float(mean_return), "version": version}
+    print("\n" + json.dumps(result))
