@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.probing import Study
 from tests.support.problems import problem
+from tests.support.scenes import NAVIGATION
 from tests.support.studies import refusal, study
 
 NET = {"policy_kwargs": {"net_arch": [6]}}
@@ -23,6 +24,7 @@ ACTOR_CRITICS = {
     "trpo": ("trpo", AIM, ROLLOUT),
 }
 WITH_DENSITY = ACTOR_CRITICS | {"es": ("es", AIM, ES), "sac": ("sac", AIM, REPLAY)}
+WITH_DENSITY["pois"] = "pois", AIM, {"n_episodes": 8, "offline_steps": 1, "net_arch": [6]}
 WITHOUT_DENSITY = {
     "dqn": ("dqn", problem("Echo"), REPLAY),
     "rainbow": ("rainbow", problem("Echo"), REPLAY),
@@ -74,6 +76,34 @@ def test_trained_agents(store, kind):
     assert ("value_mean" in done.rows("plane")[0]) == (kind in ACTOR_CRITICS)
     kls = [row["kl"] for row in done.rows("units")[1:]]
     assert set(kls) == {None} if kind in ("td3", "ddpg") else max(kls) > 0
+
+
+def test_linear_policies_and_populations(store):
+    lqg = {"id": "rlfleet/LQG-v0", "kwargs": {"horizon": 4}}
+    everyone = FEW | {"agents": ["optimist", "pois", "novelty", "agents"]}
+    done = Study(
+        store,
+        optimist=trained("optimist", lqg, {"regret_episodes": 2}),
+        pois=trained("pois", lqg, {"exploration": "parameter", "n_episodes": 4}),
+        novelty=trained("novelty", lqg, ROLLOUT | {"population": 2}),
+        agents={"mutate": FEW | {"agents": "novelty", "children": 1, "std": 1}},
+        final={"evaluate": everyone},
+        plane={"surface": everyone | {"grid_size": 3}},
+        gaits={"cluster": everyone},
+    )
+    scores = [row["return_mean"] for row in done.rows("final")]
+    assert len(scores) == 2 + 2 + 4
+    for rows in (done.rows("plane", x=0, y=0), done.rows("gaits")):
+        assert [row["return_mean"] for row in rows] == scores
+    for name in ("optimist", "pois"):
+        spec = study(**done.stages, wrong={"hessian": {"agents": name}})
+        assert f"{name} agents explore by their weights" in refusal(spec)
+
+
+@pytest.mark.parametrize("kind", ["surface", "line_search", "hessian", "ablate", "gallery"])
+def test_validation_refuses_teams(kind):
+    spec = study(agents=trained("independent", NAVIGATION, {}), wrong={kind: {"agents": "agents"}})
+    assert "team" in refusal(spec)
 
 
 def test_imported_agents_beside_trained_ones(store, tmp_path, monkeypatch):

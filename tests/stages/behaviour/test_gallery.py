@@ -18,7 +18,7 @@ from tests.support.probing import Study, toy
 from tests.support.reports import blocks_of
 from tests.support.studies import refusal, study, training
 
-FILMS = {"agents": "children", "clusters": "gaits", "width": 640, "height": 240, "clip_width": 96}
+FILMS = {"agents": "agents", "clusters": "gaits", "width": 640, "height": 240, "clip_width": 96}
 FILMS |= {"clips": ["clip", "period", "hd"]}
 
 
@@ -26,14 +26,10 @@ FILMS |= {"clips": ["clip", "period", "hd"]}
 def done(tmp_path_factory):
     return Study(
         tmp_path_factory.mktemp("store"),
-        agents=training(env=toy("Lamp"), steps=64),
-        children={"mutate": {"agents": "agents", "children": 5, "std": 9, "mode": "add"}},
-        gaits={"cluster": {"agents": "children", "episodes": 1, "clusters": 2}},
-        films={"gallery": FILMS | {"agents": {"stage": "children", "where": {"agent": KEPT}}}},
+        agents=training(env=toy("Lamp"), steps=64, seeds=5, params={"learning_rate": 0}),
+        gaits={"cluster": {"agents": "agents", "episodes": 1, "clusters": 2}},
+        films={"gallery": FILMS},
     )
-
-
-KEPT = [f"agent_0.child_{number}" for number in range(1, 6)]
 
 
 def labels(count, **columns):

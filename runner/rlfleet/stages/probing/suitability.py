@@ -21,6 +21,9 @@ def require_density(breed: Breed, scope: Scope) -> None:
         blueprint and blueprint.head in _HEADS_WITHOUT_DENSITY
     ):
         raise _refusal(breed, "give their actions no probabilities, so have no policy gradient")
+    varies_weights = breed.algorithm == "pois" and breed.params.get("exploration") == "parameter"
+    if varies_weights or breed.algorithm == "optimist":
+        raise _refusal(breed, "explore by their weights, so have no policy gradient from actions")
 
 
 def require_actor_critic(breed: Breed, purpose: str) -> None:
@@ -47,8 +50,10 @@ def blueprint_of(breed: Breed, scope: Scope) -> "Blueprint | None":
     """None if only the agents themselves can tell."""
     from rlfleet.envs.make import is_batched, spaces_of
 
-    build = getattr(settings_of(breed.algorithm, breed.params), "blueprint", None)
+    settings = settings_of(breed.algorithm, breed.params)
+    build = getattr(settings, "blueprint", None)
     if build is None or not (scope.local or is_batched(breed.env)):
         return None
     blueprint: Blueprint = build(spaces_of(breed.env))
-    return blueprint
+    hidden = getattr(settings, "net_arch", blueprint.hidden)  # POIS has no policy_kwargs
+    return blueprint.model_copy(update={"hidden": hidden})
