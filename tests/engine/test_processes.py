@@ -32,6 +32,11 @@ def scene(tmp_path_factory):
     return write_spec(folder, spec), folder / "gate", fingerprints(folder / "undisturbed")
 
 
+def steps_taken(store):
+    runs = Store.open(store).experiments.open("study").heartbeat().stages["agents"]
+    return sum(progress.step for progress in runs.values())
+
+
 def saved_steps(store, runs):
     return sum(Store.open(store).tasks.resume_steps(runs).values())
 
@@ -75,10 +80,11 @@ def test_sigterm_saves_and_marks_nothing_done(scene, store, tmp_path):
     gate.touch()
     arguments = "run", spec, "--store", store, "--workers", 0
     with Family.of_rlfleet(*arguments, log=tmp_path / "log") as family:
-        wait_for(lambda: Store.open(store).backend.keys("experiments")[1:], "the plan")
+        wait_for(lambda: Store.open(store).backend.keys("jobs") and steps_taken(store), "training")
         family.process.terminate()
         assert family.wait() == 143, family.log.read_text()
     assert not Store.open(store).tasks.finished(expected)
+    assert len(Store.open(store).tasks.resume_steps(expected)) == 3
     gate.unlink()
     run(spec, store)
     assert fingerprints(store) == expected

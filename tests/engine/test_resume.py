@@ -152,3 +152,16 @@ def test_an_environment_that_cannot_be_replayed_starts_afresh(store, monkeypatch
     run(noisy, store)
     assert "not deterministic" in caplog.text
     assert set(curve(store, entries(store)[0].record)["episode_length"]) == {7}
+
+
+def test_an_experiment_that_has_not_ended_cannot_be_built_on(store, monkeypatch):
+    kill_after_step(128, monkeypatch, spec(), store)
+    with pytest.raises(rlfleet.RlfleetError, match="'study/agents' has not ended"):
+        run(study("later", final={"evaluate": {"agents": "study/agents"}}), store)
+
+
+def test_running_again_mends_a_damaged_snapshot(store):
+    run(spec(seeds=1), store)
+    next(Path(store).rglob("snapshot.json")).write_text("{")
+    assert run(spec(seeds=1), store).computed == 0
+    assert len(rlfleet.results("study", "agents", store)) == 1

@@ -13,7 +13,7 @@ from tests.support.minio import Minio
 from tests.support.processes import Family
 from tests.support.programs import wait_for
 
-TIMEOUTS = {"RLFLEET_SAVE_INTERVAL": "1", "RLFLEET_STALL_LIMIT": "20", "RLFLEET_STOP_GRACE": "10"}
+TIMEOUTS = {"RLFLEET_SAVE_INTERVAL": "1", "RLFLEET_STOP_GRACE": "10"}
 
 
 class Rig(ExitStack):

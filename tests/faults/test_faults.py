@@ -17,7 +17,7 @@ SHORT_FORM = [
 ]  # fmt: skip
 
 
-@pytest.mark.timeout(0)  # every wait in the campaign has a limit of its own
+@pytest.mark.timeout(0)  # the limit below grows with the number of faults
 def test_studies_end_as_undisturbed_ones(tmp_path):
     program("minio", "conda-forge's minio-server")
     seed, faults, outage = os.environ.get("FAULT_SEED", "0"), SHORT_FORM, "3"
@@ -25,8 +25,11 @@ def test_studies_end_as_undisturbed_ones(tmp_path):
         faults, outage = list(itertools.islice(itertools.cycle(ALL), count)), "60"
         random.Random(seed).shuffle(faults)
     campaign = [*sealed(), sys.executable, "-m", "tests.faults.campaign", tmp_path, seed, *faults]
-    with Family(campaign, tmp_path / "log", FAULT_OUTAGE_SECONDS=outage) as family:
-        status = family.process.wait()
+    variables = {"FAULT_OUTAGE_SECONDS": outage}
+    if "env_hang" in faults:
+        variables["RLFLEET_STALL_LIMIT"] = "30"
+    with Family(campaign, tmp_path / "log", **variables) as family:
+        status = family.process.wait(timeout=150 * len(faults))
     output = family.log.read_text()
     print(output)
     assert status == 0

@@ -19,6 +19,11 @@ def draws():
     return [random.random(), np.random.random()]
 
 
+def append(layers, seed):
+    layers.append(seed)
+    return len(layers)
+
+
 def unstorable():
     return {"model": object()}
 
@@ -52,3 +57,10 @@ def test_wrong_arguments_and_results_are_explained(store):
     assert "Did you mean 'area'" in refusal(study(calls={"python": {"function": f"{HERE}:aera"}}))
     spec = study(calls={"python": {"function": f"{HERE}:unstorable"}})
     assert "object as 'model'" in run(spec, store, may_fail=True).failures[0].cause
+
+
+def test_a_call_cannot_change_the_arguments_of_another(store):
+    block = {"function": f"{HERE}:append", "params": {"layers": [8]}, "seeds": 2}
+    run(study(calls={"python": block}), store)
+    rows = rlfleet.results("study", "calls", store)
+    assert [(row["value"], row["params"]) for row in rows] == [(2, {"layers": [8]})] * 2

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from rlfleet.documents import Document
-from rlfleet.errors import within
+from rlfleet.errors import InputError, within
 from rlfleet.hashing import identify
 from rlfleet.settings import Json
 from rlfleet.spec.experiment import Experiment, NamedStage
@@ -21,7 +21,8 @@ def take_snapshot(experiment: Experiment, store: Store) -> Snapshot:
     for source in sorted(experiment.scope.other_experiments):
         name, _, stage = source.partition("/")
         other = store.experiments.open(name)
-        other.stage(stage)
+        if other.stage(stage) is None or not other.has_ended(stage):
+            raise InputError(f"'{source}' has not ended yet. Run '{name}' to its end first.")
         pins[name] = other.snapshot.reference
     digest = identify([experiment.document, pins]) if pins else experiment.hash
     return Snapshot(name=experiment.name, hash=digest, document=experiment.document, pins=pins)

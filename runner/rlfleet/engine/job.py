@@ -94,7 +94,6 @@ class _Job(BaseContext):
     def run(self, stage: NamedStage) -> None:
         self._stage = stage
         self._resumes_as: dict[str, str] = {}
-        self._ended_before = self._stored.has_ended(stage.name)
         rows = self.table_of(stage)
         self._stored.record_stage(stage.name, stage.kind, self._planned(), rows)
 
@@ -108,7 +107,7 @@ class _Job(BaseContext):
         self.reused, self.computed = self.reused + len(records), self.computed + len(waiting)
         self._enter(name, [Entry(task.id, task.label, None) for task in tasks], replacing)
         self._resumes_as |= {t.id: t.resumes_as for t in unique if t.resumes_as != t.id}
-        if waiting or not self._ended_before:
+        if waiting or not self._stored.has_ended(name):
             self._stored.record_stage(name, self._stage.kind, self._planned())
         if waiting:
             records |= Scheduler(self._started_pool(), self.store, self._stop, report).perform(

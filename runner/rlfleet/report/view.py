@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from rlfleet.errors import InputError
+from rlfleet.registry import STAGES
 from rlfleet.report.naming import SettingNames, task_name
 from rlfleet.settings import Json
 from rlfleet.store import Store
@@ -28,8 +29,9 @@ class StageView:
         self._record = experiment.stage(name)
         stages = experiment.snapshot.document["spec"]["stages"]
         written = next(stage for stage in stages if stage["name"] == name)
-        self.kind: str = next(key for key in written if key != "name")
-        self.settings: Json = written[self.kind] or {}
+        kind = next(key for key in written if key != "name")
+        self.kind = STAGES.spelling(kind)
+        self.settings: Json = written[kind] or {}
         """As written in the spec, so without defaults."""
         self.ended = bool(self._record and self._record.table)
         self.leads = False

@@ -1,5 +1,6 @@
 """The `python` stage: a user's function over a grid and seeds."""
 
+import copy
 import inspect
 import itertools
 import math
@@ -47,7 +48,7 @@ class Function(Stage):
                     inspect.signature(function).bind(
                         **_arguments(function, next(self._points()), 0)
                     )
-                except TypeError as error:
+                except (TypeError, ValueError) as error:
                     raise Mistake(f"cannot be called so: {error}", value=self.function) from None
         return ()
 
@@ -99,7 +100,7 @@ class GpuCall(Call):
 def _arguments(function: Callable[..., Any], params: Json, seed: int) -> Json:
     parameters = inspect.signature(function).parameters.values()
     takes_seed = any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters)
-    return params | ({"seed": seed} if takes_seed else {})
+    return copy.deepcopy(params) | ({"seed": seed} if takes_seed else {})
 
 
 def _plain(value: Any, column: str) -> Any:

@@ -96,7 +96,11 @@ class Experiments:
         """Stores a snapshot, and points its name to it."""
         stored = StoredExperiment(self._backend, self._tasks, snapshot)
         pointer = Pointer(name=snapshot.name, hash=snapshot.hash)
-        if self._backend.get(key := f"{stored.folder}/snapshot.json") is None:
+        try:
+            is_there = _read(self._backend, Snapshot, key := f"{stored.folder}/snapshot.json")
+        except DamagedError:
+            is_there = None
+        if not is_there:
             self._backend.put(key, snapshot.encode())
         if self._backend.get(key := f"names/{slug(snapshot.name)}.json") != pointer.encode():
             self._backend.put(key, pointer.encode())
@@ -162,7 +166,12 @@ class StoredExperiment:
         self._backend.put(f"{self.jobs_folder}/{heartbeat.job}.json", heartbeat.encode())
 
     def heartbeat(self) -> Heartbeat | None:
-        """That of the job which last gave a sign of life."""
+        """That of the job which last gave a sign of life, unless a later job has replaced it."""
         listing = self._backend.listing(self.jobs_folder)
-        newest = max(listing, key=lambda listed: (listed.modified, listed.key), default=None)
-        return _read(self._backend, Heartbeat, newest.key) if newest else None
+        if not listing:
+            return None
+        newest = max(listing, key=lambda listed: (listed.modified, listed.key))
+        found = _read(self._backend, Heartbeat, newest.key)
+        if found and found.state == "interrupted":
+            return _read(self._backend, Heartbeat, listing[-1].key) or found  # the last to start
+        return found

@@ -51,8 +51,8 @@ class Store:
     def put_input(self, data: bytes) -> None:
         """Keeps an input file that is too large to inline in a spec."""
         digest = sha256(data)
-        if not self.backend.keys(f"inputs/{digest}"):
-            self.backend.put(f"inputs/{digest}/data", data)
+        if self.backend.get(key := f"inputs/{digest}/data") != data:
+            self.backend.put(key, data)
 
     def read_input(self, digest: str) -> bytes:
         return self.read(File(key=f"inputs/{digest}/data", sha256=digest, size=0))

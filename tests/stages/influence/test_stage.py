@@ -21,6 +21,8 @@ FORMS = {
     "excel": "sep=;\nvon;nach\n" + CLEAN.replace(" ", ";").replace("\n", ";0,5\r\n"),
     "quoted": '"1","2"\n"2","10"\n"10","1"\n"3","10"',
     "padded": "  1   2  \n\n2 10 0.5\n10.0 01\n3 10\n",
+    "pandas": ",source,target\n0,1,2\n1,2,10\n2,10,1\n3,3,10\n",
+    "networkx": CLEAN.replace("\n", " {'weight': 4, 'kind': 'a'}\n"),
     "loops and repeats": CLEAN + "2 2\n1 2\n",
 }
 SAVED = {name: text.encode() for name, text in FORMS.items()} | {

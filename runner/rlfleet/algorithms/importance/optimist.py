@@ -10,11 +10,12 @@ from torch import Tensor
 from rlfleet.algorithms.base import Cohort, Scalars
 from rlfleet.algorithms.importance.episodic import NO_ACTION_NOISE, Episodic, Layout, by_name
 from rlfleet.algorithms.importance.history import Estimates, History
-from rlfleet.algorithms.settings.optimist import MAX_ARMS, OptimistSettings
-from rlfleet.errors import RlfleetError
+from rlfleet.algorithms.settings.optimist import OptimistSettings
+from rlfleet.errors import MemberFault, RlfleetError
 from rlfleet.seeding import generator
 from rlfleet.state import Array, Parts, State, nested, under
 
+_MOST_GROWN_ARMS = 4096
 _REGRET_SEEDS = 2**28  # clear of the seeds of training and evaluation
 
 
@@ -29,6 +30,7 @@ class Optimist(Episodic[OptimistSettings]):
         self.layout = Layout(fixed, ["policy.0.weight"])
         self.vectors = np.zeros((len(cohort), self.layout.size))
         self._histories = [History(self.layout.size) for _ in cohort.seeds]
+        self._axes = self.layout.size * (2 if self.settings.log_std_range else 1)
         self._regret = np.zeros(len(cohort))
         self._grids: dict[int, tuple[Tensor, Array | None]] = {}
 
@@ -83,7 +85,10 @@ class Optimist(Episodic[OptimistSettings]):
 
     def _grid(self, rounds: int) -> tuple[Tensor, Array | None]:
         """The arms on offer, and their values if regret is logged."""
-        points = self.settings.arms_per_axis or grid_points(rounds, self.settings.kappa)
+        widest = int(_MOST_GROWN_ARMS ** (1 / self._axes) + 1e-9)
+        points = self.settings.arms_per_axis or min(
+            widest, grid_points(rounds, self.settings.kappa)
+        )
         if points not in self._grids:
             arms = make_arms(self.settings, self.layout.size, points)
             self._grids = {points: (arms, self._values(arms.numpy()))}
@@ -97,14 +102,17 @@ class Optimist(Episodic[OptimistSettings]):
         noise = generator(0, "regret").standard_normal((episodes, self.layout.size))
         samples = (mean + np.exp(log_std) * noise).reshape(-1, self.layout.size)
         seeds = np.tile(_REGRET_SEEDS + np.arange(episodes), len(arms))[:, None]
-        return np.asarray(self.play(samples, seeds)[0].reshape(len(arms), episodes).mean(axis=1))
+        try:
+            returns, _ = self.play(samples, seeds)
+        except MemberFault as fault:  # these episodes belong to no one member
+            raise RlfleetError(str(fault)) from fault
+        return np.asarray(returns.reshape(len(arms), episodes).mean(axis=1))
 
     def tables(self, member: int) -> Mapping[str, State]:
         arms = self._histories[member].arms.numpy()
         estimates, bonus, _ = self._index(member)
-        axes = self.layout.size * (2 if self.settings.log_std_range else 1)
         parts = {"estimate": estimates.mean, "bonus": bonus, "bound": estimates.mean + bonus}
-        where = {f"x{axis}": arms[:, axis].copy() for axis in range(axes)}
+        where = {f"x{axis}": arms[:, axis].copy() for axis in range(self._axes)}
         return {"bound": where | {name: part.numpy() for name, part in parts.items()}}
 
     def start_from(self, member: int, parent: State) -> None:
@@ -141,8 +149,6 @@ def make_arms(settings: OptimistSettings, size: int, points: int) -> Tensor:
     )
     if settings.log_std_range:
         ranges = np.concatenate([ranges, [settings.log_std_range] * size])
-    if points ** len(ranges) > MAX_ARMS:
-        raise RlfleetError(f"The grid has outgrown the limit of {MAX_ARMS:,} arms. Raise `kappa`.")
     centres = [low + (high - low) * (np.arange(points) + 0.5) / points for low, high in ranges]
     arms = np.stack(np.meshgrid(*centres, indexing="ij"), axis=-1).reshape(-1, len(ranges))
     if not settings.log_std_range:

@@ -32,7 +32,7 @@ class OptimistSettings(EpisodicSettings):
     arms_per_axis: Count | None = None
     """A fixed grid of arms. By default the grid grows with the rounds."""
     kappa: Annotated[float, Field(ge=2)] = 2
-    """A growing grid has ⌈t^(1/kappa)⌉ arms on each axis in round t."""
+    """A growing grid has ⌈t^(1/kappa)⌉ arms an axis in round t, up to 4,096 in all."""
     delta: Confidence = 0.2
     """The chance that any bound fails."""
     constant_delta: bool = False

@@ -34,6 +34,10 @@ def read_edges(
     """Each line is two ids, and perhaps a weight. Further columns are ignored."""
     rows = _rows(decode(_unpacked(data, source), source))
     opening = list(itertools.islice(rows, 2))
+    if opening[1:] and opening[0][1][0] == "" and len(opening[0][1]) > 2:
+        # pandas writes its index first, under an empty name.
+        rows = ((line, fields[1:]) for line, fields in itertools.chain(opening, rows))
+        opening, header = list(itertools.islice(rows, 2)), True
     if opening and (_is_header(opening) if header is None else header):
         del opening[0]
     numbers: dict[str, int] = {}
@@ -74,7 +78,7 @@ def _unpacked(data: bytes, source: str) -> bytes:
 def _rows(text: str) -> Iterator[Row]:
     separator = None
     for number, match in enumerate(re.finditer(r"^.*$", text, re.MULTILINE), 1):
-        line = match[0]
+        line = match[0].partition(" {")[0]  # NetworkX writes an edge's attributes in braces
         if not line.strip(' \t,;"\x1a') or line.lstrip().startswith(("#", "%", "sep=")):
             continue
         if separator is None:
@@ -85,7 +89,7 @@ def _rows(text: str) -> Iterator[Row]:
         elif separator == " " or (separator == "\t" and "\t" not in line):
             fields = line.split()
         else:
-            fields = line.strip(" \t").split(separator)
+            fields = line.rstrip().split(separator)
         yield number, [field.strip() for field in fields]
 
 

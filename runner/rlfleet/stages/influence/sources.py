@@ -4,7 +4,7 @@ import functools
 from typing import Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from rlfleet.settings import Count, Fraction, Natural, Settings
 from rlfleet.stages.influence.edge_list import read_edges
@@ -50,7 +50,7 @@ class WattsStrogatz(Generated):
 class GraphSource(Settings):
     """Exactly one of a file and a generator."""
 
-    edges: str | None = None
+    edges: str | None = Field(default=None, min_length=1)
     """A file with an edge on each line."""
     directed: bool = False
     """Whether the file's edges point only from their first node to their second."""
