@@ -2,7 +2,7 @@
 apiVersion: rlfleet.dev/v1
 kind: Experiment
 metadata:
-  name: novelty-cartpole
+  name: novelty-methods
 spec:
   stages:
     - name: populations
