@@ -45,7 +45,7 @@ class InvariantNet:
         count, is_max = sets.shape[2], self.pooling == "max"
         if not self.plain and kernel.suits(sets):
             tensors = [weights[f"{name}.{part}"] for name in layers for part in ("weight", "bias")]
-            pooled = PooledLayers.apply(is_max, torch.is_grad_enabled(), sets, *tensors)
+            pooled = PooledLayers.apply(is_max, torch.is_grad_enabled(), sets, *tensors)  # type: ignore[no-untyped-call]
             last = weights[f"{output}.weight"], weights[f"{output}.bias"]
             return kernel.mlp("none", pooled if is_max else pooled / count, last)
         for name in layers:

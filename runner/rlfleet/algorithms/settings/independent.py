@@ -81,7 +81,7 @@ class IndependentSettings(AlgorithmSettings):
         for team, seats in roster.teams.items():
             for seat in seats:
                 named = [key for key in (roster.names[seat], team) if key in self.learners]
-                path = ("learners", named[0]) if named else ("learner",)
+                path: FieldPath = ("learners", named[0]) if named else ("learner",)
                 seats_by_path.setdefault(path, []).append(seat)
         groups = []
         for path, seats in seats_by_path.items():

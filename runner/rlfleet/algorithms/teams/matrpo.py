@@ -119,10 +119,9 @@ class MATRPO(TeamAlgorithm[MATRPOSettings]):
                 remaining.amax(2) == 0,
                 (remaining * (1 - rollout.truncated[..., seats])).amax(2) == 0,
             )
-            estimates = advantages(
-                *(each.unflatten(1, (self.settings.n_steps, -1)) for each in over_time),
-                *(self.scalar("gamma"), self.scalar("gae_lambda")),
-            ).flatten(1)
+            by_time = [each.unflatten(1, (self.settings.n_steps, -1)) for each in over_time]
+            arguments = [*by_time, self.scalar("gamma"), self.scalar("gae_lambda")]
+            estimates = advantages(*arguments).flatten(1)
         returns, active = estimates + values, rollout.active[..., seats].amax(2)
         learning_rate, losses = self.scalar("learning_rate"), []
         for _ in range(self.settings.n_critic_updates):

@@ -74,5 +74,9 @@ class Squashed(Relaxation):
         return outputs.tanh()
 
 
-RELAXATIONS = {"soft": Soft, "categorical": OneHot, "deterministic": Squashed}
+RELAXATIONS: dict[str, type[Relaxation]] = {
+    "soft": Soft,
+    "categorical": OneHot,
+    "deterministic": Squashed,
+}
 """By the name of the policy's head."""

@@ -46,7 +46,7 @@ def lengths(vectors: Array) -> Array:
 
 def offsets(origins: Array, targets: Array) -> Array:
     """From each of `origins` [rows, n] to each of `targets` [rows, m], as [rows, n, m]."""
-    return targets[:, None, :] - origins[:, :, None]  # type: ignore[no-any-return]
+    return targets[:, None, :] - origins[:, :, None]
 
 
 def offsets_to_others(points: Array) -> Array:
@@ -140,7 +140,7 @@ class ParticleTask(ArrayTeamSimulator):
 
     def _directions(self, actions: Array) -> Array:
         if not self._options.continuous_actions:
-            return _THRUSTS[actions[..., 0].astype(np.intp)]  # type: ignore[no-any-return]
+            return _THRUSTS[actions[..., 0].astype(np.intp)]
         weights = np.clip(actions, 0, 1).astype(np.float64)
         return (weights[..., 1::2] - weights[..., 2::2]).view(complex)[..., 0]
 

@@ -104,7 +104,7 @@ class TrainingScenes(Composite):
                 self._slots.ravel(), actions.reshape(-1, *actions.shape[2:])
             )
         outcomes, rewards, terminated, truncated, present = map(self._by_member, step[:5])
-        active, over = self.present, ~present.any(axis=2)
+        active, over = self.present, np.asarray(~present.any(axis=2))
         remaining = present | (truncated & ~terminated)
         self.tally.add_step(rewards, active, over)
         self.observations, self.present = outcomes, present
