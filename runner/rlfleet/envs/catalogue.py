@@ -83,7 +83,7 @@ def make_env(env: EnvSpec, *, render: bool = False) -> Any:
 def _bare_env(name: str, kwargs: dict[str, Any], drawing: dict[str, str]) -> Any:
     if _is_plug_in(name) or re.fullmatch(r"[\w.]+:[\w.]+", name):
         make = resolve(ENVIRONMENTS.reference(name))
-        made = make(**kwargs | (drawing if _takes_render_mode(make) else {}))
+        made = make(**kwargs | (drawing if drawing and _takes_render_mode(make) else {}))
         return families.modernised(made, **drawing)
     families.load_family(name)
     if name.startswith(families.OLD_GYM):
