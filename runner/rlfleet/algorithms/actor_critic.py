@@ -62,7 +62,7 @@ class ActorCritic(OffPolicy[S]):
         """The actions to try, before any action noise."""
 
     def random_actions(self) -> Array:
-        return 2 * self.exploration.uniform(self.n_envs, self.action_size) - 1
+        return np.asarray(2 * self.exploration.uniform(self.n_envs, self.action_size) - 1)
 
     def explore(self, observations: Array) -> Array:
         actions = self.propose(observations)
@@ -97,5 +97,8 @@ class ActorCritic(OffPolicy[S]):
         return loss
 
     def parts(self) -> Parts:
-        noises = {"update_noise": self.update_noise, "action_noise": self._action_noise or {}}
+        noises: Parts = {
+            "update_noise": self.update_noise,
+            "action_noise": self._action_noise or {},
+        }
         return {**super().parts(), **noises}

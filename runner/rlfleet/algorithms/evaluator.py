@@ -174,7 +174,7 @@ class _Block:
             noise = self._noise[self._stream_of[self._acting], time % _NOISE_STEPS]
         seen = observations.reshape(*self._seeds.shape, -1)[self._acting]
         rows = np.searchsorted(self._acting, members)
-        return policy.act(weights, seen, noise)[rows, slots % self.width]
+        return np.asarray(policy.act(weights, seen, noise)[rows, slots % self.width])
 
 
 def add_reported(sums: Array, where: tuple[Array, ...], values: Array) -> None:

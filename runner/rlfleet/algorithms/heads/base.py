@@ -15,6 +15,9 @@ class Head(ABC):
     needs_latent = False
     """Whether `distribution` reads the last hidden layer as well as the outputs."""
 
+    exact_score = False
+    """Set it to differentiate a spread through the hidden layers too, which training does not."""
+
     def __init__(self, blueprint: Blueprint) -> None:
         self.blueprint, self.space = blueprint, blueprint.action
         self.options = blueprint.head_options

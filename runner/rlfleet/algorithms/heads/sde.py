@@ -27,7 +27,7 @@ class SdeHead(Head):
     ) -> StateDependent:
         assert latent is not None
         std = weights["log_std"].exp().expand(-1, -1, self.outputs).contiguous()
-        return StateDependent(outputs, latent.detach(), std)
+        return StateDependent(outputs, latent if self.exact_score else latent.detach(), std)
 
     def initial(self, random: np.random.Generator, log_std: float) -> State:
         columns = self.outputs if self.options.get("full_std", True) else 1

@@ -29,7 +29,12 @@ def section(stage: StageView) -> Iterator[Block]:
                 (is_child, "o", 4, "child"),
                 (~is_child, "|", 12, "parent"),
             ):
-                style = {"color": colour(name == "parent"), "ms": size, "alpha": 0.8, "label": name}
+                style: Json = {
+                    "color": colour(name == "parent"),
+                    "ms": size,
+                    "alpha": 0.8,
+                    "label": name,
+                }
                 axes.plot(returns[own], [place] * own.sum(), marker, **style)
         names = [stage.title(rows[0] | {"agent": None}) for rows in shown]
         axes.set_yticks(range(len(shown)), names)

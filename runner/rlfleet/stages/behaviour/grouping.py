@@ -27,9 +27,8 @@ class Grouping(NamedTuple):
 
 def standardised(points: Array) -> Array:
     varies = np.ptp(points, axis=0) > 0
-    return np.divide(
-        points - points.mean(0), points.std(0), out=np.zeros_like(points), where=varies
-    )
+    centred = points - points.mean(0)
+    return np.asarray(np.divide(centred, points.std(0), out=np.zeros_like(points), where=varies))
 
 
 def principal_components(points: Array) -> Array:

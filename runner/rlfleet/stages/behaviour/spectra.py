@@ -22,7 +22,7 @@ def normalised(episode: Array, mode: str) -> Array:
         (values.mean(0), values.std(0)) if mode == "std" else (values.min(0), np.ptp(values, 0))
     )
     varies = np.ptp(values, axis=0) > 0
-    return np.divide(values - origin, unit, out=np.zeros_like(values), where=varies)
+    return np.asarray(np.divide(values - origin, unit, out=np.zeros_like(values), where=varies))
 
 
 def amplitudes(episode: Array, mode: str) -> Array:

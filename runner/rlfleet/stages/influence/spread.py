@@ -16,8 +16,16 @@ from rlfleet.state import Array
 class Cascades:
     def __init__(self, graph: Graph, p: float | None) -> None:
         """`p` is the chance of every edge; None is the weighted cascade."""
-        self._edges = graph.offsets, graph.targets, graph.chances(p)
-        self._marks, self._queue = np.zeros(len(graph), np.bool_), np.zeros(len(graph), np.int64)
+        # Unsigned, so that the compiled loops need no check for negative indices.
+        self._edges = (
+            graph.offsets.astype(np.uint64),
+            graph.targets.astype(np.uint32),
+            graph.chances(p),
+        )
+        self._marks, self._queue = (
+            np.zeros(len(graph), np.bool_),
+            np.zeros(len(graph) + 1, np.uint32),
+        )
 
     def sizes(
         self, sources: Sequence[int], simulations: int, key: int, hops: int | None = None
@@ -54,13 +62,16 @@ def _cascade(
             for index in frontier:
                 for edge in range(offsets[queue[index]], offsets[queue[index] + 1]):
                     # SplitMix64 (Steele et al., 2014), at the position of this draw.
-                    bits = key + np.uint64(first_draw + edge) * np.uint64(0x9E3779B97F4A7C15)
+                    bits = key + (np.uint64(first_draw) + edge) * np.uint64(0x9E3779B97F4A7C15)
                     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
                     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
                     uniform = np.int64(bits >> np.uint64(11)) * 2.0**-53
-                    if uniform < chances[edge] and not active[targets[edge]]:
-                        queue[reached], active[targets[edge]] = targets[edge], True
-                        reached += 1
+                    target = targets[edge]
+                    # Without a branch, which the processor would often guess wrong.
+                    wins = (uniform < chances[edge]) & ~active[target]
+                    queue[np.uint64(reached)] = target
+                    active[target] |= wins
+                    reached += np.int64(wins)
             if tried == reached:
                 break
         sizes[simulation] = reached

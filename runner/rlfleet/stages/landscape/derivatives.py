@@ -94,6 +94,7 @@ class Derivatives:
     ) -> None:
         self._original, self._objective, self._alive = original, objective, alive
         self._policy = Policy(original.blueprint, plain=True)
+        self._policy.head.exact_score = True
         self._observations = torch.from_numpy(np.concatenate([e.observations for e in batch]))
         self._samples = torch.from_numpy(np.concatenate([e.samples for e in batch]))
         self._weights = {name: torch.from_numpy(w) for name, w in original.copies(1).items()}
@@ -147,7 +148,7 @@ class Derivatives:
         named = {name: np.zeros_like(w) for name, w in self._original.parameters.items()}
         ends = np.cumsum([leaf.numel() for leaf in self._leaves.values()])
         for name, part in zip(self._leaves, np.split(vector, ends[:-1]), strict=True):
-            named[name].flat = part
+            named[name].flat[:] = part
         return named
 
     def _weighted_score(self, weights: Array) -> Array:

@@ -64,7 +64,8 @@ def _train(task: Dive, learner: str, original: Original, bench: Workbench) -> tu
     They keep the checkpoint's observation statistics, so that any change is the optimiser's.
     """
     stage, blueprint = task.stage, original.blueprint
-    network = task.inherited.get("policy_kwargs", {}) | {
+    own = task.inherited.get("policy_kwargs", {}).items()
+    network = {key: value for key, value in own if not key.startswith("optimizer_")} | {
         "net_arch": {"pi": blueprint.hidden, "vf": blueprint.critic},
         "activation_fn": blueprint.activation,
     }

@@ -84,10 +84,10 @@ class LineSearch(Landscape):
 
 def with_cliffs(rows: Sequence[Json]) -> list[Json]:
     """Adds `cliff`: the fine points lose half the return, and a quarter of the run's range."""
-    lines: dict[tuple[str, str], dict[int, list[float]]] = {}
+    lines: dict[tuple[str, str], dict[tuple[int, str | None], list[float]]] = {}
     for row in sorted(rows, key=lambda row: row["distance"]):
         if row["direction"] == "gradient":
-            line = lines.setdefault((row["run"], row["agent"]), {}).setdefault(row["step"], [])
+            line = lines.setdefault((row["run"], row["agent"]), {}).setdefault(_point(row), [])
             line.append(math.nan if row["return_mean"] is None else row["return_mean"])
     cliffs = set()
     for agent, by_step in lines.items():
@@ -97,7 +97,12 @@ def with_cliffs(rows: Sequence[Json]) -> list[Json]:
             drop = line[0] - line[_FINE_POINTS] if len(line) > _FINE_POINTS else 0
             if drop >= 0.5 * abs(line[0]) and drop > 0.25 * spread:
                 cliffs.add((*agent, step))
-    return [row | {"cliff": (row["run"], row["agent"], row["step"]) in cliffs} for row in rows]
+    return [row | {"cliff": (row["run"], row["agent"], _point(row)) in cliffs} for row in rows]
+
+
+def _point(row: Json) -> tuple[int, str | None]:
+    """Children of one parent from two `mutate` stages differ only in their weights."""
+    return row["step"], row.get("weights_sha256")
 
 
 def find_safe_step(returns_at: Callable[[list[float]], list[float]], start: float) -> float | None:

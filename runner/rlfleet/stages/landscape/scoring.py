@@ -123,4 +123,4 @@ class CriticAudit:
         policy, weights = self._agents if everyone else self._agents.select(members)
         seen = torch.from_numpy(dense).to(next(iter(weights.values())).device)
         values: Array = policy.value(weights, policy.inputs(weights, seen)).cpu().numpy()
-        return values[rows, columns].astype(np.float64)
+        return np.asarray(values[rows, columns], np.float64)

@@ -86,17 +86,17 @@ class Archive:
                     f"{_size(space)}. Give the environment and wrappers that it was trained with."
                 )
 
-    def weights(self) -> State:
-        """The policy's state dictionary. Torch's loader for weights builds nothing but tensors."""
+    def weights(self, member: str = "policy.pth") -> State:
+        """A state dictionary. Torch's loader for weights builds nothing but tensors."""
         import torch
 
-        saved = io.BytesIO(_member(self.content, "policy.pth"))
+        saved = io.BytesIO(_member(self.content, member))
         try:
             tensors = torch.load(saved, map_location="cpu", weights_only=True)
             return {name: tensor.detach().float().numpy() for name, tensor in tensors.items()}
         except Exception as error:
             cause = type(error).__name__
-            raise Mistake(f"has a policy.pth that is not plain weights ({cause})") from error
+            raise Mistake(f"has a {member} that is not plain weights ({cause})") from error
 
 
 def _member(content: bytes, name: str) -> bytes:

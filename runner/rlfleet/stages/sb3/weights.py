@@ -26,6 +26,9 @@ def convert(archive: Archive, blueprint: Blueprint) -> State:
         extractor = "q_net.features_extractor"
     else:
         weights, extractor = _actor_and_q(saved, blueprint), "actor.features_extractor"
+        if archive.algorithm == "sac":
+            variables = archive.weights("pytorch_variables.pth")
+            weights |= {name: variables[name] for name in variables.keys() & {"log_ent_coef"}}
 
     parts = [f"{extractor}.extractors.{key}" for key, _ in blueprint.observation.parts]
     for index, network in policy.encoder.networks.items():

@@ -114,7 +114,8 @@ def _translated(document: Document, entry: str) -> Tuned:
 
 
 def _wrapper(written: Any) -> Call:
-    name, kwargs = written, {}
+    name: Any = written
+    kwargs: Any = {}
     if isinstance(written, dict) and len(written) == 1:
         ((name, kwargs),) = written.items()
     if not isinstance(name, str) or "." not in name or not isinstance(kwargs, dict | None):
