@@ -1,6 +1,6 @@
 """The standard Atari preprocessing (Mnih et al., 2015), with Stable-Baselines3's arguments."""
 
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -29,7 +29,7 @@ class Atari(gymnasium.Wrapper[Any, Any, Any, Any]):
         clip_reward: bool = True,
         action_repeat_probability: float = 0,
     ) -> None:
-        self._game: Any = env.unwrapped
+        self._game = cast(Any, env.unwrapped)
         if not hasattr(self._game, "ale"):
             raise ValueError("the wrapper rlfleet/Atari needs an Atari game")
         if action_repeat_probability:

@@ -95,7 +95,8 @@ def _bare_env(name: str, kwargs: dict[str, Any], drawing: dict[str, str]) -> Any
         _check_known(name)
     # Given its entry and not its id, Gymnasium does not warn of newer versions at every copy.
     entry = gymnasium.registry.get(name, name)
-    return gymnasium.make(entry, disable_env_checker=True, **kwargs | drawing)
+    arguments: dict[str, Any] = kwargs | drawing
+    return gymnasium.make(entry, disable_env_checker=True, **arguments)
 
 
 def _takes_render_mode(make: Any) -> bool:

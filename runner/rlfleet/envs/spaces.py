@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import ConfigDict
 
 from rlfleet.errors import Mistake
+from rlfleet.picture import Picture
 from rlfleet.settings import Settings
 from rlfleet.state import Array
 
@@ -16,13 +17,6 @@ Bound = tuple[float | None, ...]
 
 
 _SMALLEST_PICTURE = 5  # pixels a side
-
-
-class Picture(NamedTuple):
-    channels: int
-    height: int
-    width: int
-    channels_first: bool
 
 
 class Space(Settings):
@@ -53,7 +47,7 @@ class Space(Settings):
             case spaces.Discrete():
                 return cls(kind="discrete", sizes=(int(space.n),), starts=(int(space.start),))
             case spaces.MultiDiscrete():
-                sizes, starts = space.nvec.ravel().tolist(), space.start.ravel().tolist()
+                sizes, starts = (tuple(each.ravel().tolist()) for each in (space.nvec, space.start))
                 return cls(kind="discrete", shape=space.shape, sizes=sizes, starts=starts)
             case spaces.MultiBinary():
                 return cls(kind="binary", shape=space.shape)

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rlfleet.envs.spaces import Picture
 from rlfleet.nets.mlp import Mlp, initial_layer
 from rlfleet.nets.parameters import Weights
+from rlfleet.picture import Picture
 from rlfleet.state import State
 
 # Channels, side and stride of each convolution.
@@ -66,14 +66,14 @@ class Cnn:
             # Acting goes row by row as well, which gives the same bits for any batch.
             rows = 1 if torch.is_inference_mode_enabled() else len(own_pictures)
             maps += [self._convolve(each, own_layers) for each in own_pictures.split(rows)]
-        return torch.cat(maps).unflatten(0, pictures.shape[:2])
+        return torch.unflatten(torch.cat(maps), 0, pictures.shape[:2])
 
     def _grouped(self, pictures: Tensor, layers: list[Tensor]) -> Tensor:
         """All members in one convolution, each a group of channels."""
         members = len(pictures)
         side_by_side = pictures.transpose(0, 1).flatten(1, 2)
         maps = self._convolve(side_by_side, [layer.flatten(0, 1) for layer in layers], members)
-        return maps.unflatten(1, (members, -1)).transpose(0, 1)
+        return torch.unflatten(maps, 1, (members, -1)).transpose(0, 1)
 
     def _convolve(self, maps: Tensor, layers: list[Tensor], groups: int = 1) -> Tensor:
         maps = maps.contiguous(memory_format=torch.channels_last)

@@ -116,7 +116,9 @@ class StateDependent(Gaussian):
 
     def sample(self, noise: Tensor) -> Tensor:
         """`noise` is standard normal, with an entry for each of W's."""
-        matrices = noise.unflatten(2, self.std.shape[:0:-1]) * self.std.mT[:, None].contiguous()
+        matrices = (
+            torch.unflatten(noise, 2, self.std.shape[:0:-1]) * self.std.mT[:, None].contiguous()
+        )
         return self.mean + (matrices * self.latent[:, :, None]).sum(-1)
 
 

@@ -16,7 +16,11 @@ from rlfleet.algorithms.settings.novelty import NoveltySettings
 from rlfleet.envs.training import Transition
 from rlfleet.state import Parts
 
-_AGGREGATES = {"mean": Tensor.mean, "min": Tensor.amin, "max": Tensor.amax}
+_AGGREGATES: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "mean": Tensor.mean,
+    "min": Tensor.amin,
+    "max": Tensor.amax,
+}
 
 
 class Peers(Seeker):

@@ -16,7 +16,7 @@ Extractor = Annotated[Literal["NatureCNN", "CombinedExtractor", "FlattenExtracto
 
 class ExtractorKwargs(Settings):
     features_dim: Count | None = Field(
-        None, validation_alias=AliasChoices("features_dim", "cnn_output_dim")
+        default=None, validation_alias=AliasChoices("features_dim", "cnn_output_dim")
     )
     """The features that a CNN yields: by default 512, or 256 for a picture in a Dict."""
 

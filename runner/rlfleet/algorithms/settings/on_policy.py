@@ -67,7 +67,7 @@ class ActorCriticKwargs(ImageKwargs):
         from rlfleet.algorithms.blueprint import Blueprint
 
         layers = self.layers(spaces.observation)
-        fields = self.image_fields(spaces.observation) | {
+        fields: dict[str, Any] = self.image_fields(spaces.observation) | {
             "hidden": layers.pi,
             "critic": layers.vf,
             "activation": self.activation_fn,

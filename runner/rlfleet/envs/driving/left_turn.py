@@ -72,7 +72,7 @@ class LeftTurnTeam(ArrayTeamSimulator):
         from rlfleet.envs.driving.episodes import advance
 
         views = self._blank_views(slots)
-        outcomes = np.full((*views.shape[:2], len(r.OUTCOME)), np.nan)
+        outcomes = np.full((*views.shape[:2], len(r.OUTCOME.names or ())), np.nan)
         actions = np.array(actions, float, order="C").reshape(
             *views.shape[:2], self.roster.action_size
         )

@@ -71,7 +71,7 @@ def _cascade(
                     wins = (uniform < chances[edge]) & ~active[target]
                     queue[np.uint64(reached)] = target
                     active[target] |= wins
-                    reached += np.int64(wins)
+                    reached += int(wins)
             if tried == reached:
                 break
         sizes[simulation] = reached
