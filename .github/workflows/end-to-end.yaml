@@ -36,7 +36,7 @@ jobs:
       - name: Install the tests
         run: |
           pip install torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
-          pip install . pytest pytest-timeout
+          pip install . pytest pytest-timeout pytest-xdist
       - name: Run the scenarios
         run: python -m tests.e2e --verbose
       - name: Show the operator's log

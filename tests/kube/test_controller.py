@@ -110,7 +110,9 @@ def beat(store, **fields):
 def test_an_experiment_goes_from_apply_to_complete_and_is_never_rerun(
     cluster, controller, s3_store
 ):
-    status = controller.apply(sample())
+    cluster.kubectl("apply", "-f", "-", given=sample())
+    assert cluster.get("experiment", "study")["status"] == {}
+    status = controller.reconcile()
     assert (status["phase"], true_conditions(status)) == ("Pending", ["Valid"])
     expected, uid = (
         rendered(**controller.profile),
@@ -136,8 +138,14 @@ def test_an_experiment_goes_from_apply_to_complete_and_is_never_rerun(
     controller.reconcile(image="newer:1")
     assert cluster.get("experiment", "study") == finished and cluster.get("rayjobs") == []
 
+    for typo in ("gama", "gamm"):
+        assert controller.apply(sample(params={typo: 1}))["reason"] == "InvalidSpec"
+    undone = controller.apply(sample())
+    assert true_conditions(undone) == ["Valid", "Complete"] and "beforeMistake" not in undone
+    assert cluster.get("rayjobs") == []
+
     edited = controller.apply(sample(params={"learning_rate": 1e-3}))
-    assert (edited["phase"], edited["observedGeneration"]) == ("Pending", 2)
+    assert (edited["phase"], edited["observedGeneration"]) == ("Pending", 5)
     assert "progress" not in edited and controller.made_names() == {edited["job"]} != {
         status["job"]
     }

@@ -60,6 +60,8 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
             status:
               type: object
+              # So that health checks can read it before the controller has written any.
+              default: {}
               properties:
                 observedGeneration: {type: integer, format: int64}
                 phase:
@@ -79,6 +81,13 @@ spec:
                 specHash:
                   description: The hash of the spec that the job runs.
                   type: string
+                beforeMistake:
+                  description: While the spec is invalid, where the job of the last valid one stood.
+                  type: object
+                  properties:
+                    phase: {type: string}
+                    reason: {type: string}
+                    message: {type: string}
                 conditions:
                   description: Valid, Running, Complete and Failed.
                   type: array

@@ -7,7 +7,7 @@ from rlfleet.kube import names
 from rlfleet.kube.api import EXPERIMENTS, RAY_JOBS, Cluster, ClusterError
 from rlfleet.kube.controller.admission import admit
 from rlfleet.kube.controller.progress import Heartbeats, summary
-from rlfleet.kube.controller.status import INVALID_SPEC, Standing
+from rlfleet.kube.controller.status import Standing
 from rlfleet.kube.diagnosis import obstacles
 from rlfleet.kube.jobs import NO_KUBERAY, Job, Phase, delete_job
 from rlfleet.kube.profile import Profile
@@ -47,12 +47,12 @@ class Reconciler:
 
     def _reconcile(self, experiment: Json, jobs: list[Job]) -> Standing:
         rendered = self._admit(experiment)
+        recorded = Standing.recorded(experiment.get("status", {}))
         if isinstance(rendered, str):  # a typo should not cost the running job, so that stays
-            return Standing(Phase.FAILED, INVALID_SPEC, rendered)
+            return Standing.invalid(rendered, recorded)
         uid = experiment["metadata"]["uid"]
         owned = [job for job in jobs if job.owner and job.owner["uid"] == uid]
         owned = [job for job in owned if not job.is_being_deleted]
-        recorded = Standing.recorded(experiment.get("status", {}))
         if recorded and recorded.spec_hash != rendered.spec_hash:
             recorded = None
         job = next((each for each in owned if _serves(each, rendered)), None)

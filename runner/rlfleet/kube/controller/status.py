@@ -1,6 +1,6 @@
 """An Experiment's status."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from rlfleet.kube.jobs import Phase
@@ -20,14 +20,27 @@ class Standing:
     job: str | None = None
     spec_hash: str | None = None
     progress: str | None = None
+    before_mistake: Json | None = None
+    """The job's phase, reason and message, kept so that undoing a typo reruns nothing."""
 
     @classmethod
     def recorded(cls, status: Json) -> "Standing | None":
-        if "phase" not in status:
+        """Where the last valid spec stood."""
+        state = status.get("beforeMistake", status)
+        if state.get("reason") in (None, INVALID_SPEC):
             return None
         job, spec_hash, progress = (status.get(key) for key in ("job", "specHash", "progress"))
-        phase = Phase(status["phase"])
-        return cls(phase, status["reason"], status["message"], job, spec_hash, progress)
+        phase = Phase(state["phase"])
+        return cls(phase, state["reason"], state["message"], job, spec_hash, progress)
+
+    @classmethod
+    def invalid(cls, mistakes: str, before: "Standing | None") -> "Standing":
+        if before is None:
+            return cls(Phase.FAILED, INVALID_SPEC, mistakes)
+        kept = {"phase": before.phase.value, "reason": before.reason, "message": before.message}
+        return replace(
+            before, phase=Phase.FAILED, reason=INVALID_SPEC, message=mistakes, before_mistake=kept
+        )
 
     def status(self, experiment: Json, store: str) -> Json:
         generation = experiment["metadata"]["generation"]
@@ -50,6 +63,7 @@ class Standing:
             "results": store if self.job else None,
             "job": self.job,
             "specHash": self.spec_hash,
+            "beforeMistake": self.before_mistake,
             "conditions": [
                 condition("Valid", self.reason != INVALID_SPEC),
                 condition("Running", self.phase is Phase.RUNNING),
