@@ -7,12 +7,15 @@ import sys
 import sysconfig
 import zipfile
 
+import jsonschema
 import pytest
 import yaml
 
+from rlfleet.documents import read_documents
 from rlfleet.launch import load_here
 from rlfleet.registry import ALGORITHMS
 from rlfleet.spec.experiment import load_experiment
+from rlfleet.spec.schema import experiment_schema
 from tests.algorithms.test_contract import CASES
 from tests.support.processes import write_spec
 from tests.support.programs import ROOT
@@ -35,6 +38,14 @@ def relative(path):
 def test_every_spec_is_valid(path):
     needs_more_packages = load_experiment(path, local=False).pip
     assert needs_more_packages or load_here(path, None).stages
+
+
+def test_every_spec_fits_the_schema():
+    validator = jsonschema.Draft202012Validator(experiment_schema())
+    for path in SPECS:
+        assert [
+            each.message for each in validator.iter_errors(read_documents(path)[0].data)
+        ] == [], path
 
 
 def test_the_spec_in_the_readme_is_the_first_example():

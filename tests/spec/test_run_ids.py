@@ -38,7 +38,13 @@ def test_ids_are_pinned():
 @pytest.mark.parametrize(
     "changes",
     [
-        {"params": {"gamma": 0.99, "normalize": False, "policy_kwargs": {"net_arch": [64, 64]}}},
+        {
+            "params": {
+                "gamma": 0.99,
+                "normalize": False,
+                "policy_kwargs": {"activation_fn": "nn.Tanh"},
+            }
+        },
         {"env": {"id": "CartPole-v1", "kwargs": {}}},
         {"seeds": [0], "steps": 1e3},
         {"grid": {"learning_rate": [3e-4]}},

@@ -1,17 +1,29 @@
 """The JSON Schema of an experiment file, for editors."""
 
-from pydantic.json_schema import models_json_schema
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from rlfleet.registry import ALGORITHMS, STAGES
-from rlfleet.settings import Json
+from rlfleet.settings import Json, as_list
 from rlfleet.spec.model import ExperimentFile
+
+
+class _Generator(GenerateJsonSchema):
+    def function_before_schema(self, schema: Any) -> Json:
+        found = super().function_before_schema(schema)
+        if schema["function"]["function"] is as_list and "items" in found:
+            return {"anyOf": [found, found["items"]]}
+        return found
 
 
 def experiment_schema() -> Json:
     stages = {kind: STAGES.load(kind) for kind in STAGES.built_in}
     algorithms = {name: ALGORITHMS.load(name) for name in ALGORITHMS.built_in}
     models = [ExperimentFile, *stages.values(), *algorithms.values()]
-    references, schema = models_json_schema([(model, "validation") for model in models])
+    references, schema = models_json_schema(
+        [(model, "validation") for model in models], schema_generator=_Generator
+    )
     definitions = schema["$defs"]
 
     definitions["StageEntry"] |= {"minProperties": 2, "maxProperties": 2}
