@@ -7,10 +7,13 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numba
 from llvmlite import binding
+
+_config: Any = numba.config
+_njit: Callable[..., Callable[[Any], Callable[..., Any]]] = cast(Any, numba.njit)
 
 _PACKAGE = Path(__file__).parent
 _INLINE = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
@@ -18,7 +21,7 @@ _INLINE = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": 
 
 def processor_features() -> list[str]:
     """The instruction sets that Numba compiles for, such as `+avx2`."""
-    chosen = numba.config.CPU_FEATURES
+    chosen = _config.CPU_FEATURES
     return str(binding.get_host_cpu_features().flatten() if chosen is None else chosen).split(",")
 
 
@@ -31,22 +34,22 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     A module whose compiled functions call into other files names them in `COMPILED_WITH`.
     """
     sources = getattr(sys.modules[function.__module__], "COMPILED_WITH", ())
-    folder, usual = _cache_folder(*sources), numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = folder or usual
+    folder, usual = _cache_folder(*sources), _config.CACHE_DIR
+    _config.CACHE_DIR = folder or usual
     try:
-        return numba.njit(cache=bool(folder), nogil=True, error_model="numpy")(function)  # type: ignore[no-any-return]
+        return _njit(cache=bool(folder), nogil=True, error_model="numpy")(function)
     finally:
-        numba.config.CACHE_DIR = usual
+        _config.CACHE_DIR = usual
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a helper that only compiled functions call."""
-    return numba.njit(error_model="numpy", **_INLINE)(function)  # type: ignore[no-any-return]
+    return _njit(error_model="numpy", **_INLINE)(function)
 
 
 def borrowing(function: Callable[..., Any]) -> Callable[..., Any]:
     """As `inlined`, for a helper in a hot loop: it counts no references, so it makes no array."""
-    return numba.njit(error_model="numpy", _nrt=False, **_INLINE)(function)  # type: ignore[no-any-return]
+    return _njit(error_model="numpy", _nrt=False, **_INLINE)(function)
 
 
 @functools.cache
@@ -56,7 +59,7 @@ def _cache_folder(*sources: str) -> str | None:
     for source in ("compiling.py", *sources):  # Numba itself watches only a function's own file
         digest.update((_PACKAGE / source).read_bytes())
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
-    places = [numba.config.CACHE_DIR, _PACKAGE / "__pycache__", user_cache / "rlfleet"]
+    places = [_config.CACHE_DIR, _PACKAGE / "__pycache__", user_cache / "rlfleet"]
     for place in filter(None, places):
         folder = Path(place, f"numba-{digest.hexdigest()[:12]}")
         try:

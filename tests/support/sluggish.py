@@ -29,7 +29,9 @@ class Jittery(gymnasium.Wrapper):
             if (ray := sys.modules.get("ray")) and ray.is_initialized():
                 note["node"] = ray.get_runtime_context().get_node_id()
                 note["gpus"] = len(ray.get_gpu_ids())
-            (self._notes / str(os.getpid())).write_text(json.dumps(note))
+            draft = self._notes.with_name(f"draft-{os.getpid()}")  # it may be killed meanwhile
+            draft.write_text(json.dumps(note))
+            draft.replace(self._notes / str(os.getpid()))
             self._noted = True
         return super().step(action)
 

@@ -41,7 +41,7 @@ class RayHost:
         reservation = ray.util.get_current_placement_group()
         # The reservation holds its CPU already.
         options = {"num_cpus": 0, "scheduling_strategy": placed(reservation, 1 + number)}
-        self._actor = ray.remote(RayResident).options(**options).remote(code, variables)  # type: ignore[attr-defined]
+        self._actor: Any = ray.remote(RayResident).options(**options).remote(code, variables)
         self._reply: Any = None
 
     def send(self, request: bytes) -> None:

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 _COHORTS_PER_GPU = 4
 _ASSUMED_GPU_MEMORY = 16 << 30  # while no GPU is there to be asked
-_ASKING_SECONDS = 60
+_ASKING_SECONDS = 180
 _POLL_SECONDS = 0.25
 
 
@@ -44,6 +44,10 @@ class RayPool(Pool):
         self._ray: Any = ray
         self._job = ray.put(ray_worker.Job(store.url, dict(code), variables))
         self._perform = ray.remote(max_retries=0, max_calls=0)(ray_worker.perform_cohort)
+        # A process that has used CUDA keeps that GPU, whichever one its next task is given.
+        self._perform_on_gpu = ray.remote(max_retries=0, max_calls=1)(
+            ray_worker.perform_cohort_once
+        )
         self._mailbox = ray_worker.new_mailbox()
         self._cleanup.callback(lambda: ray.kill(self._mailbox))
         self._running: dict[Any, _Started] = {}
@@ -90,7 +94,7 @@ class RayPool(Pool):
         return min(cpus, gpus * sharing), self._gpu_memory // sharing
 
     def _smallest_gpu(self) -> int:
-        """The memory that a cohort can count on wherever it lands, asked of each node."""
+        """The memory that goes with a GPU on any node: its own, or its part of the host's."""
         from rlfleet.engine import ray_worker
 
         ray, on_node = (
@@ -98,10 +102,10 @@ class RayPool(Pool):
             self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy,
         )
         ask = ray.remote(num_cpus=0, num_gpus=0.001, max_calls=1)(ray_worker.gpu_memory)
+        nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")]
         questions = [
             ask.options(scheduling_strategy=on_node(node["NodeID"], soft=False)).remote()
-            for node in ray.nodes()
-            if node["Alive"] and node["Resources"].get("GPU")
+            for node in nodes
         ]
         ready, late = ray.wait(questions, num_returns=len(questions), timeout=_ASKING_SECONDS)
         answers: list[int] = []
@@ -112,7 +116,9 @@ class RayPool(Pool):
             ray.cancel(question, force=True)
         if 0 in answers:
             log.warning("Torch cannot use the GPUs of a worker, which will train on its CPUs.")
-        return min(answers, default=_ASSUMED_GPU_MEMORY)
+        hosts = [node["Resources"] for node in nodes if "memory" in node["Resources"]]
+        on_host = [int(each["memory"] / each["GPU"]) for each in hosts]
+        return min([*(answers or [_ASSUMED_GPU_MEMORY]), *on_host])
 
     def start(self, batch: Batch) -> None:
         sharing = self._cohorts_per_gpu() if batch.tasks[0].uses_gpu else 0
@@ -126,7 +132,7 @@ class RayPool(Pool):
 
             reservation = reserve(helpers, self._resources()[0], share)
             options |= {"num_cpus": 0, "scheduling_strategy": placed(reservation, 0)}
-        call = self._perform.options(**options)
+        call = (self._perform_on_gpu if sharing else self._perform).options(**options)
         reference = call.remote(self._job, tasks, self._mailbox, sender, bool(sharing))
         self._running[reference] = _Started(batch, sender, reservation)
 

@@ -94,6 +94,11 @@ def perform_cohort(
         return perform(load, _MailLine(mailbox, sender, signalled), on_gpu)
 
 
+def perform_cohort_once(*arguments: Any) -> Ending:
+    """The same under another name, since Ray keeps one `max_calls` for each function."""
+    return perform_cohort(*arguments)
+
+
 _store = functools.cache(Store.reopen)
 
 

@@ -53,7 +53,7 @@ def _advance(state: Wide, increment: Wide) -> Wide:
     middle = (a >> _HALF) * (b & _LOW) + ((a & _LOW) * (b & _LOW) >> _HALF)
     other = (a & _LOW) * (b >> _HALF) + (middle & _LOW)
     carry = (a >> _HALF) * (b >> _HALF) + (middle >> _HALF) + (other >> _HALF)
-    return _add((carry + state[0] * b + a * _MULTIPLIER[0], a * b), increment)
+    return _add((carry + state[0] * b + a * _MULTIPLIER[0], a * b), increment)  # type: ignore[no-any-return]
 
 
 @compiled

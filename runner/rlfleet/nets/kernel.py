@@ -4,7 +4,7 @@ It is several times faster than torch's `bmm` and `tanh`, and has first derivati
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -23,7 +23,8 @@ def suits(inputs: Tensor) -> bool:
 def mlp(activation: str, inputs: Tensor, layers: Sequence[Tensor]) -> Tensor:
     """[members, rows, inputs] to [members, rows, outputs]. `layers` are weight, bias, weight..."""
     if torch.is_grad_enabled() and any(each.requires_grad for each in (inputs, *layers)):
-        return _Differentiable.apply(activation, inputs, *layers)  # type: ignore[no-any-return]
+        outputs: Tensor = cast(Any, _Differentiable).apply(activation, inputs, *layers)
+        return outputs
     return Network(activation, inputs.shape, layers).forward(inputs, keep=False)[0]
 
 
@@ -109,8 +110,8 @@ class Network:
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, activation: str, inputs: Tensor, *layers: Tensor) -> Tensor:
-        context.network = Network(activation, inputs.shape, layers)
-        outputs, activations = context.network.forward(inputs, keep=True)
+        context.network = network = Network(activation, inputs.shape, layers)
+        outputs, activations = network.forward(inputs, keep=True)
         context.save_for_backward(activations, *layers)
         return outputs
 

@@ -3,7 +3,7 @@
 Torch's own takes another path for a batch of one. This one has derivatives of every order.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,7 +14,10 @@ def bmm(left: Tensor, right: Tensor) -> Tensor:
     """[members, n, k] times [members, k, m]."""
     if left.shape[2] == 1:  # for which NumPy has no fast path
         return left * right
-    return _Product.apply(left, right) if left.is_cpu else torch.bmm(left, right)  # type: ignore[no-any-return]
+    if not left.is_cpu:
+        return torch.bmm(left, right)
+    product: Tensor = cast(Any, _Product).apply(left, right)
+    return product
 
 
 class _Product(torch.autograd.Function):

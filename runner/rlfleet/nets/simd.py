@@ -30,6 +30,7 @@ _TANH_P = 1.394553628e-8, 2.102733560e-5, 3.520756727e-3, 1.340216100e-1, 1.0
 _TANH_Q = 8.015776984e-7, 3.326951409e-4, 2.597254514e-2, 4.673548340e-1, 1.0
 _TANH_IS_ONE = 8.01773357391357422
 
+_intrinsic: Callable[[Any], Any] = intrinsic  # whose type does not drop the first argument
 Value = Any
 _FLOAT, _INT, _INT32 = ir.FloatType(), ir.IntType(64), ir.IntType(32)
 _VECTOR = ir.VectorType(_FLOAT, LANES)
@@ -109,10 +110,10 @@ def _procedure(emit: Callable[..., None]) -> Any:
         return types.void(types.StarArgTuple.from_types([types.int64] * count)), generate
 
     typer.__name__ = emit.__name__
-    return intrinsic(typer)
+    return _intrinsic(typer)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@_intrinsic
 def floats(_: Any, address: Any) -> Any:
     """The memory from `address` on, to be indexed without checks."""
 

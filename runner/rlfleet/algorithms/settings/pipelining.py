@@ -1,15 +1,19 @@
 """The switch for the pipelined mode, which PPO and A2C share."""
 
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import model_validator
 
 from rlfleet.algorithms.settings.base import AlgorithmSettings
+from rlfleet.algorithms.settings.on_policy import OnPolicySettings
+
+if TYPE_CHECKING:
+    from rlfleet.envs.spec import EnvSpec
 
 _CAN_BE_PIPELINED = ("rlfleet.algorithms.a2c:A2C", "rlfleet.algorithms.ppo:PPO")
 
 
-class Pipelining(AlgorithmSettings):
+class Pipelining(OnPolicySettings):
     pipelined: bool = False
     """Collect each rollout while learning from the one before. It pays with `env_workers`."""
 
@@ -18,6 +22,17 @@ class Pipelining(AlgorithmSettings):
         if self.pipelined and self.implementation not in _CAN_BE_PIPELINED:
             raise ValueError("pipelined is only for ppo and a2c")
         return self
+
+    def memory(self, env: "EnvSpec", steps: int) -> int:
+        from rlfleet.envs.make import spaces_of
+
+        if not self.pipelined:
+            return super().memory(env, steps)
+        # A second rollout, the lagging weights, and a copy of the policy for each environment.
+        blueprint = self.blueprint(spaces_of(env))
+        waiting = self.steps_per_iteration() * blueprint.observation.size
+        copies = (self.n_envs + 3) * blueprint.rough_size()
+        return super().memory(env, steps) + 4 * (waiting + copies)
 
 
 def is_pipelined(settings: AlgorithmSettings) -> bool:

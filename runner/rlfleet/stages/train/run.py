@@ -52,8 +52,7 @@ class Run(Task):
     def cohort_limit(self, gpu_memory: int) -> int:
         each = self.variant.settings.memory(self.variant.env, self.variant.steps)
         if gpu_memory:
-            # Four cohorts share a GPU, and between them get half of its worker's memory.
-            return max(1, min(_GPU_COHORT, min(gpu_memory // 2, worker_memory() // 8) // each))
+            return max(1, min(_GPU_COHORT, min(gpu_memory, worker_memory()) // 2 // each))
         return max(1, min(_CPU_COHORT, _CPU_COHORT_BYTES // each))
 
     @classmethod
