@@ -37,3 +37,9 @@ def s3_store(minio, monkeypatch):
 @pytest.fixture(params=["folder", "s3"])
 def any_store(request):
     return request.getfixturevalue("store" if request.param == "folder" else "s3_store")
+
+
+def pytest_collection_modifyitems(items):
+    """These mostly wait, so they start first and the rest run beside them."""
+    waiting = ("test_faults.py", "test_processes.py")
+    items.sort(key=lambda item: item.path.name not in waiting)
