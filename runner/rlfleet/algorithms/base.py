@@ -122,14 +122,7 @@ class Algorithm(Composite, ABC, Generic[S]):
     def start_from(self, member: int, parent: State) -> None:
         """Takes over the weights of another agent, as far as it has them, before training."""
         for agents in self.agents().values():
-            for name in agents.weights.keys() & parent.keys():
-                own = agents.weights[name].detach()[member]
-                if own.shape != parent[name].shape:
-                    raise RlfleetError(
-                        f"Cannot start from that agent: its {name} has the shape "
-                        f"{parent[name].shape}, but this run needs {tuple(own.shape)}."
-                    )
-                own.copy_(own.new_tensor(parent[name]))
+            inherit(agents, member, parent)
 
     def close(self) -> None:
         """Frees environments and processes."""
@@ -195,3 +188,15 @@ class Learner(Algorithm[S]):
 
     def close(self) -> None:
         self.envs.close()
+
+
+def inherit(agents: Agents, member: int, parent: State) -> None:
+    """Overwrites those of a member's weights that `parent` has."""
+    for name in agents.weights.keys() & parent.keys():
+        own = agents.weights[name].detach()[member]
+        if own.shape != parent[name].shape:
+            raise RlfleetError(
+                f"Cannot start from that agent: its {name} has the shape "
+                f"{parent[name].shape}, but this run needs {tuple(own.shape)}."
+            )
+        own.copy_(own.new_tensor(parent[name]))

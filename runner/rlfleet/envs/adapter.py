@@ -106,15 +106,19 @@ class Adapter(Simulator):
         return np.asarray(exact & (self._latest[slots] == state["observations"]).all(axis=1))
 
     def render(self, slot: int) -> Array:
-        with blaming(slot, "to render"):
-            frame = np.asarray(self._envs[slot].render())
-            if frame.ndim != 3:
-                raise ValueError("render_mode='rgb_array' should give a picture")
-        return frame
+        return picture_of(self._envs[slot], slot)
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
+
+
+def picture_of(env: Any, slot: int) -> Array:
+    with blaming(slot, "to render"):
+        frame = np.asarray(env.render())
+        if frame.ndim != 3:
+            raise ValueError("render_mode='rgb_array' should give a picture")
+    return frame
 
 
 def _finite(values: Array, slots: Array, what: str) -> Array:

@@ -20,6 +20,21 @@ __all__ = ["EpisodeTally", "TrainingEnvs", "Transition", "episode_seeds"]
 log = logging.getLogger(__name__)
 
 
+NOT_DETERMINISTIC = (
+    "The environment is not deterministic: its saved episodes played out differently. "
+    "Training goes on from fresh episodes, so the result is not an unbroken run's."
+)
+
+
+@contextmanager
+def blaming_members(slots: Array) -> Iterator[None]:
+    """Turns the fault of one of `slots` [members, envs] into its member's."""
+    try:
+        yield
+    except EnvFault as fault:
+        raise MemberFault(str(fault), fault.slot // slots.shape[1]) from fault
+
+
 class Transition(NamedTuple):
     """One step of every environment. Shapes begin with [members, envs]."""
 
@@ -82,7 +97,7 @@ class TrainingEnvs(Composite):
 
     def step(self, actions: Array) -> Transition:
         """Takes flat `actions` [members, envs, action size]."""
-        with self._blaming_members():
+        with blaming_members(self._slots):
             move = self._episodes.move(self.simulator, actions.reshape(self._slots.size, -1))
         return self._account(move)
 
@@ -102,7 +117,7 @@ class TrainingEnvs(Composite):
             wait = lambda: [play(simulator, *plays[0])]  # noqa: E731
 
         def finish() -> list[tuple[Array, Transition]]:
-            with self._blaming_members():
+            with blaming_members(self._slots):
                 by_time = [joined(turns) for turns in zip(*wait(), strict=True)]
             self._episodes.started += sum(turn.move.ended for turn in by_time)
             shape = *self._slots.shape, -1
@@ -121,15 +136,8 @@ class TrainingEnvs(Composite):
         return Transition(outcomes, rewards, terminated, truncated, self.observations)
 
     def _start_episodes(self, slots: Array) -> Array:
-        with self._blaming_members():
+        with blaming_members(self._slots):
             return self._episodes.start(self.simulator, slots)
-
-    @contextmanager
-    def _blaming_members(self) -> Iterator[None]:
-        try:
-            yield
-        except EnvFault as fault:
-            raise MemberFault(str(fault), fault.slot // self._slots.shape[1]) from fault
 
     def parts(self) -> Parts:
         episodes = self._episodes.started.reshape(self._slots.shape)
@@ -143,10 +151,7 @@ class TrainingEnvs(Composite):
         strayed = np.zeros(self._slots.shape, bool)
         strayed[member] = ~self.simulator.restore(self._slots[member], under("simulator", state))
         if strayed.any():
-            log.warning(
-                "The environment is not deterministic: its saved episodes played out differently. "
-                "Training goes on from fresh episodes, so the result is not an unbroken run's."
-            )
+            log.warning(NOT_DETERMINISTIC)
             self.tally.abandon(member, strayed[member])
             self.observations[strayed] = self._start_episodes(self._slots[strayed])
 

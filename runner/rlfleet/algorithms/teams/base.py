@@ -4,12 +4,10 @@ from abc import abstractmethod
 from typing import TypeVar
 
 from rlfleet.algorithms.base import Algorithm, Cohort
-from rlfleet.algorithms.policy import Agents
 from rlfleet.algorithms.settings.base import AlgorithmSettings
 from rlfleet.envs.make import make_team_simulator
 from rlfleet.envs.teams.simulator import team_by_name
 from rlfleet.envs.teams.training import TrainingScenes
-from rlfleet.errors import RlfleetError
 from rlfleet.state import State, under
 
 S = TypeVar("S", bound=AlgorithmSettings, covariant=True)
@@ -44,15 +42,3 @@ class TeamAlgorithm(Algorithm[S]):
 
     def close(self) -> None:
         self.scenes.close()
-
-
-def inherit(agents: Agents, member: int, parent: State) -> None:
-    """Overwrites those of a member's weights that `parent` has."""
-    for name in agents.weights.keys() & parent.keys():
-        own = agents.weights[name].detach()[member]
-        if own.shape != parent[name].shape:
-            raise RlfleetError(
-                f"Cannot start from that agent: its {name} has the shape "
-                f"{parent[name].shape}, but this run needs {tuple(own.shape)}."
-            )
-        own.copy_(own.new_tensor(parent[name]))

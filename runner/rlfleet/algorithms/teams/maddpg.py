@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rlfleet.algorithms.base import Cohort, Journal, Scalars
+from rlfleet.algorithms.base import Cohort, Journal, Scalars, inherit
 from rlfleet.algorithms.policy import Agents, Policy
 from rlfleet.algorithms.replay.ring import Ring
 from rlfleet.algorithms.settings.maddpg import MADDPGSettings
-from rlfleet.algorithms.teams.base import TeamAlgorithm, inherit
+from rlfleet.algorithms.teams.base import TeamAlgorithm
 from rlfleet.algorithms.teams.critics import JointCritic
 from rlfleet.algorithms.teams.relaxations import RELAXATIONS, Relaxation
 from rlfleet.nets.optim import Adam

@@ -17,11 +17,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlfleet.algorithms.base import Cohort, Scalars
+from rlfleet.algorithms.base import Cohort, Scalars, inherit
 from rlfleet.algorithms.policy import Agents, Policy
 from rlfleet.algorithms.returns import advantages
 from rlfleet.algorithms.settings.matrpo import MATRPOSettings
-from rlfleet.algorithms.teams.base import TeamAlgorithm, inherit
+from rlfleet.algorithms.teams.base import TeamAlgorithm
 from rlfleet.algorithms.teams.consensus import Consensus
 from rlfleet.algorithms.teams.controller import Controller, LocalProblem, Rollout
 from rlfleet.seeding import generator

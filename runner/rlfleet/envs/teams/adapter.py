@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rlfleet.envs.adapter import blaming
+from rlfleet.envs.adapter import blaming, picture_of
 from rlfleet.envs.simulator import EnvFault
 from rlfleet.envs.spaces import Space, Spaces
 from rlfleet.envs.teams.simulator import Roster, Sight, TeamSimulator, TeamStep
@@ -137,11 +137,7 @@ class TeamAdapter(TeamSimulator):
         return np.asarray(same_sight & (self._present[slots] == state["present"]).all(axis=1))
 
     def render(self, slot: int) -> Array:
-        with blaming(slot, "to render"):
-            frame = np.asarray(self._envs[slot].render())
-            if frame.ndim != 3:
-                raise ValueError("render_mode='rgb_array' should give a picture")
-        return frame
+        return picture_of(self._envs[slot], slot)
 
     def close(self) -> None:
         for env in self._envs:

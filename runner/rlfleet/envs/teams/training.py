@@ -1,16 +1,13 @@
 """A cohort's training scenes: seeded resets, episode statistics and exact resume."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from rlfleet.envs.simulator import EnvFault
 from rlfleet.envs.teams.simulator import Roster, Sight, TeamSimulator
-from rlfleet.envs.training import EpisodeTally, episode_seeds
-from rlfleet.errors import MemberFault
+from rlfleet.envs.training import NOT_DETERMINISTIC, EpisodeTally, blaming_members, episode_seeds
 from rlfleet.seeding import derive
 from rlfleet.state import Array, Composite, Parts, State, nested, under
 
@@ -99,7 +96,7 @@ class TrainingScenes(Composite):
 
     def step(self, actions: Array) -> TeamTransition:
         """Takes flat `actions` [members, envs, agents, action size]."""
-        with self._blaming_members():
+        with blaming_members(self._slots):
             step = self._simulator.step(
                 self._slots.ravel(), actions.reshape(-1, *actions.shape[2:])
             )
@@ -121,15 +118,8 @@ class TrainingScenes(Composite):
     def _start_episodes(self, where: Array) -> Sight:
         seeds = episode_seeds(self._streams[where], self._episodes[where])
         self._episodes[where] += 1
-        with self._blaming_members():
+        with blaming_members(self._slots):
             return self._simulator.reset(self._slots[where], seeds.tolist())
-
-    @contextmanager
-    def _blaming_members(self) -> Iterator[None]:
-        try:
-            yield
-        except EnvFault as fault:
-            raise MemberFault(str(fault), fault.slot // self._slots.shape[1]) from fault
 
     def parts(self) -> Parts:
         sight = {"observations": self.observations, "present": self.present}
@@ -143,10 +133,7 @@ class TrainingScenes(Composite):
         strayed = np.zeros(self._slots.shape, bool)
         strayed[member] = ~self._simulator.restore(self._slots[member], under("simulator", state))
         if strayed.any():
-            log.warning(
-                "The environment is not deterministic: its saved episodes played out differently. "
-                "Training goes on from fresh episodes, so the result is not an unbroken run's."
-            )
+            log.warning(NOT_DETERMINISTIC)
             self.tally.abandon(member, strayed[member])
             self.observations[strayed], self.present[strayed] = self._start_episodes(strayed)
 
