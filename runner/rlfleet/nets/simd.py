@@ -226,8 +226,11 @@ def activate(e: _Emitter, values: Value, vectors: Value, stride: Value, is_tanh:
         )
         return e.ir.fdiv(e.ir.fmul(x, p), q)
 
+    def relu(x: Value) -> Value:
+        return e.bounded(x, "<", 0)
+
     with e.ir.if_else(e.ir.icmp_signed("!=", is_tanh, _INT(0))) as branches:
-        for branch, apply in zip(branches, (tanh, lambda x: e.bounded(x, "<", 0)), strict=True):
+        for branch, apply in zip(branches, (tanh, relu), strict=True):
             with branch, e.loop(vectors) as vector:
                 place = e.at(e.pointer(values), vector.index, stride)
                 e.store(place, apply(e.load(place)))
