@@ -40,6 +40,5 @@ def any_store(request):
 
 
 def pytest_collection_modifyitems(items):
-    """These mostly wait, so they start first and the rest run beside them."""
-    waiting = ("test_faults.py", "test_processes.py")
-    items.sort(key=lambda item: item.path.name not in waiting)
+    """The fault suite mostly waits, so it starts first and the rest run beside it."""
+    items.sort(key=lambda item: item.path.name != "test_faults.py")

@@ -7,16 +7,17 @@ import tempfile
 from pathlib import Path
 
 from rlfleet.engine.embedded import private_environment
+from tests.support.ray_nodes import add_node
 
 with tempfile.TemporaryDirectory() as home:
     os.environ |= private_environment(Path(home))
     from ray.cluster_utils import Cluster
 
-    small = {"object_store_memory": 100 << 20}
-    cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": False, **small})
+    cluster = Cluster()
     try:
+        add_node(cluster, num_cpus=0, include_dashboard=False)
         for _ in range(2):
-            cluster.add_node(num_cpus=1, num_gpus=1, **small)
+            add_node(cluster, num_cpus=1, num_gpus=1)
         command = [sys.executable, "-m", "rlfleet", *sys.argv[1:]]
         status = subprocess.call(command, env=os.environ | {"RAY_ADDRESS": cluster.address})
     finally:

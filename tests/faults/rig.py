@@ -12,6 +12,7 @@ from tests.faults.proxy import Proxy
 from tests.support.minio import Minio
 from tests.support.processes import Family
 from tests.support.programs import wait_for
+from tests.support.ray_nodes import add_node
 
 TIMEOUTS = {"RLFLEET_SAVE_INTERVAL": "1", "RLFLEET_STOP_GRACE": "10"}
 
@@ -35,13 +36,13 @@ class Rig(ExitStack):
     def _start_ray(self):
         from ray.cluster_utils import Cluster
 
-        head = {"num_cpus": 0, "include_dashboard": False, "object_store_memory": 100 << 20}
-        self.cluster = Cluster(initialize_head=True, head_node_args=head)
+        self.cluster = Cluster()
         self.callback(self.cluster.shutdown)
+        add_node(self.cluster, num_cpus=0, include_dashboard=False)
         self.nodes = [self.add_node(), self.add_node()]
 
     def add_node(self):
-        return self.cluster.add_node(num_cpus=1, object_store_memory=100 << 20, wait=False)
+        return add_node(self.cluster, num_cpus=1)
 
     def begin(self, spec, store, runs):
         self.spec, self.store, self.runs = spec, store, runs

@@ -7,13 +7,16 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 from rlfleet.errors import RlfleetError
 
+log = logging.getLogger(__name__)
+
+_START_TRIES = 3  # Ray gives its own start a fixed 30 seconds, which a busy machine can miss
 _LOOPBACK_ONLY = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # despite its name, it works on Linux too
 _SOCKET_FOLDER_LENGTH = 35  # Ray adds about 70 characters, and a socket's path may have 107
 _OBJECT_STORE_BYTES = 256 << 20  # results go to the store, so little passes through Ray
@@ -59,35 +62,40 @@ def embedded_ray(workers: int | None) -> Iterator[None]:
     variables = private_environment(folder)
     home = {"HOME": variables.pop("HOME")}
     others = set(psutil.Process().children(recursive=True))
-    with _environment(variables):
+    with ExitStack() as cleanup, _environment(variables):
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         imported_earlier = "ray" in sys.modules
         import ray
         from ray._private import ray_constants
 
         if imported_earlier:  # it has read the variable already
             ray_constants.ENABLE_RAY_CLUSTER = False
-        try:
-            with _environment(home):
-                ray.init(
-                    address="local",
-                    num_cpus=workers,
-                    include_dashboard=False,
-                    object_store_memory=_OBJECT_STORE_BYTES,
-                    logging_level=logging.ERROR,
-                    _temp_dir=str(folder),
-                )
-        except Exception as error:
-            _shut_down(others, folder)
-            raise RlfleetError(
-                f"Ray did not start: {error}. `--workers 0` runs without it."
-            ) from error
+        for tries_left in reversed(range(_START_TRIES)):
+            try:
+                with _environment(home):
+                    ray.init(
+                        address="local",
+                        num_cpus=workers,
+                        include_dashboard=False,
+                        object_store_memory=_OBJECT_STORE_BYTES,
+                        logging_level=logging.ERROR,
+                        _temp_dir=str(folder),
+                    )
+                break
+            except Exception as error:
+                _end_processes(others, folder)
+                if not tries_left:
+                    raise RlfleetError(
+                        f"Ray did not start: {error} `--workers 0` runs without it."
+                    ) from error
+                log.warning("Ray did not start, and gets another try. %s", error)
         try:
             yield
         finally:
-            _shut_down(others, folder)
+            _end_processes(others, folder)
 
 
-def _shut_down(others: set[psutil.Process], folder: Path) -> None:
+def _end_processes(others: set[psutil.Process], folder: Path) -> None:
     import ray
 
     # Ray's agents outlive `shutdown` by a minute, and are no longer our children by then.
@@ -97,7 +105,6 @@ def _shut_down(others: set[psutil.Process], folder: Path) -> None:
     for process in ours:
         with suppress(psutil.Error):
             process.kill()
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _belongs_to(process: psutil.Process, folder: Path) -> bool:
