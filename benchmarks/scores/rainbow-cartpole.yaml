@@ -9,7 +9,7 @@ spec:
       train:
         env: CartPole-v1
         algorithm: rainbow
-        steps: 5e4
+        steps: 1e5
         seeds: 3
         eval: {every: 5e3}
         params:
