@@ -1,7 +1,6 @@
 """Choosing agents and checkpoints from earlier stages."""
 
 import statistics
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
@@ -11,7 +10,6 @@ from pydantic import (
     Field,
     TypeAdapter,
     WithJsonSchema,
-    model_validator,
 )
 
 from rlfleet.envs.spec import EnvSpec
@@ -19,8 +17,12 @@ from rlfleet.errors import InputError, Mistake, suggest, within
 from rlfleet.hashing import canonical_json
 from rlfleet.settings import Count, Json, Natural, Settings, as_list
 from rlfleet.stages.base import Context, Outline, Scope
+from rlfleet.stages.references import StageReference, entries_of, outline_of
 from rlfleet.store.experiments import Entry
 from rlfleet.store.records import AgentRecord, Checkpoint
+
+COHORT_WEIGHT_BYTES = 256 << 20
+"""The most that the subjects of one stack may weigh."""
 
 Which = Literal["last", "best", "all"] | tuple[int, ...]
 
@@ -62,7 +64,11 @@ class Subject:
     @property
     def cohort_key(self) -> str:
         """Subjects with equal keys can be stacked. The size tells apart critics of other shapes."""
-        return canonical_json([self.env.changed(), self.blueprint, self.checkpoint.file.size])
+        return canonical_json([self.env.changed(), self.blueprint, self.weight_bytes])
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.checkpoint.file.size
 
 
 def env_columns(env: EnvSpec) -> Json:
@@ -76,7 +82,7 @@ def setting_of(label: Json) -> str:
     return canonical_json([label.get(key) for key in keys])
 
 
-class Selection(Settings):
+class Selection(StageReference):
     """Agents of one stage. A bare name stands for all of them."""
 
     stage: str
@@ -89,27 +95,8 @@ class Selection(Settings):
     top: Count | None = None
     """Keep this many agents, ranked by their last evaluation, or else by training return."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, value: Any) -> Any:
-        return value if isinstance(value, dict | Selection) else {"stage": value}
-
-    @classmethod
-    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
-        return {"anyOf": [{"type": "string"}, handler(schema)]}
-
-    @property
-    def source(self) -> str:
-        return unicodedata.normalize("NFC", self.stage)
-
     def outline(self, scope: Scope) -> Outline:
-        if "/" in self.source:
-            scope.other_experiments.add(self.source)
-            return None
-        if self.source not in scope.outlines:
-            problem = f"names no earlier stage. {suggest(self.stage, scope.outlines)}"
-            raise Mistake(problem, value=self.stage)
-        breeds = scope.outlines[self.source]
+        breeds = outline_of(scope, self.stage)
         if breeds is None:
             return None
         if not breeds:
@@ -203,7 +190,7 @@ class AgentChoice(Settings):
     def subjects(self, context: Context) -> list[Subject]:
         subjects = []
         for selection in self.agents:
-            entries = context.entries(selection.source)
+            entries = entries_of(context, selection.stage)
             teams = _teams_by_run_and_step(entries)
             for label, agent in selection.choose(entries):
                 for checkpoint in pick(agent, self.checkpoints):

@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from rlfleet.settings import Json
 from rlfleet.stages.agent_stage import AgentStage
-from rlfleet.stages.agents import Subject
+from rlfleet.stages.agents import COHORT_WEIGHT_BYTES, Subject
 from rlfleet.stages.base import Context
 from rlfleet.stages.scenes import Scene, into_scenes, load_players
 from rlfleet.stages.tasks import Result, Task, Workbench
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from rlfleet.algorithms.evaluator import Episodes
     from rlfleet.algorithms.teams.evaluator import TeamEpisodes
 
+_COHORT = 128
+
 
 class Evaluate(AgentStage):
     """Scores agents on fixed episodes."""
@@ -22,20 +24,16 @@ class Evaluate(AgentStage):
     plays_teams = True
 
     def plan(self, context: Context) -> Sequence[Task]:
-        tasks: list[Task] = []
-        for each in into_scenes(self.subjects(context)):
-            common: Json = {"id": self.play_id(context, each), "label": each.label, "stage": self}
-            if isinstance(each, Scene):
-                tasks.append(TeamEvaluation(**common, scene=each))
-            else:
-                tasks.append(Evaluation(**common, subject=each))
-        return tasks
+        return [
+            Evaluation(id=self.play_id(context, each), label=each.label, stage=self, subject=each)
+            for each in into_scenes(self.subjects(context))
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation(Task):
     stage: Evaluate
-    subject: Subject
+    subject: Subject | Scene
 
     uses_gpu = reports_progress = True
 
@@ -43,61 +41,45 @@ class Evaluation(Task):
         return self.subject.cohort_key
 
     def cohort_limit(self, gpu_memory: int) -> int:
-        return max(1, min(128, (256 << 20) // self.subject.checkpoint.file.size))
+        return max(1, min(_COHORT, COHORT_WEIGHT_BYTES // self.subject.weight_bytes))
 
     @classmethod
     def perform(cls, tasks: Sequence[Self], bench: Workbench) -> None:
-        from rlfleet.algorithms.evaluator import play
-        from rlfleet.stages.loading import load_agents
-
-        stage, subjects = tasks[0].stage, [task.subject for task in tasks]
-        played = play(
-            subjects[0].env,
-            load_agents(bench.store, subjects, bench.device),
-            stage.seeds,
-            deterministic=stage.deterministic,
-            metrics=stage.metrics,
-            watch=lambda _: bench.report(),
-        )
-        for member, task in enumerate(tasks):
-            bench.finish(task, Result([summary(played, member)]))
-
-
-@dataclass(frozen=True, kw_only=True)
-class TeamEvaluation(Task):
-    stage: Evaluate
-    scene: Scene
-
-    uses_gpu = reports_progress = True
-
-    def cohort_key(self) -> Hashable:
-        return self.scene.cohort_key
-
-    def cohort_limit(self, gpu_memory: int) -> int:
-        size = sum(each.checkpoint.file.size for each in self.scene.players.values())
-        return max(1, min(128, (256 << 20) // size))
-
-    @classmethod
-    def perform(cls, tasks: Sequence[Self], bench: Workbench) -> None:
-        from rlfleet.algorithms.teams.evaluator import play_team
-        from rlfleet.envs.make import roster_of
-
-        stage, scenes = tasks[0].stage, [task.scene for task in tasks]
-        played = play_team(
-            scenes[0].env,
-            load_players(bench.store, scenes, bench.device),
-            stage.seeds,
-            deterministic=stage.deterministic,
-            metrics=stage.metrics,
-            watch=lambda _: bench.report(),
-        )
-        teams = roster_of(scenes[0].env).teams
-        for member, task in enumerate(tasks):
-            rows = [
-                names | _seat_summary(played, member, seat, teams[names["team"]])
-                for seat, names in task.scene.seats().items()
-            ]
+        stage = tasks[0].stage
+        options: Json = {
+            "seeds": stage.seeds,
+            "deterministic": stage.deterministic,
+            "metrics": stage.metrics,
+            "watch": lambda _: bench.report(),
+        }
+        # A cohort holds only agents or only scenes, since their keys never agree.
+        subjects: list[Any] = [task.subject for task in tasks]
+        score = _score_scenes if isinstance(subjects[0], Scene) else _score_agents
+        for task, rows in zip(tasks, score(subjects, bench, options), strict=True):
             bench.finish(task, Result(rows))
+
+
+def _score_agents(subjects: list[Subject], bench: Workbench, options: Json) -> list[list[Json]]:
+    from rlfleet.algorithms.evaluator import play
+    from rlfleet.stages.loading import load_agents
+
+    played = play(subjects[0].env, load_agents(bench.store, subjects, bench.device), **options)
+    return [[summary(played, member)] for member in range(len(subjects))]
+
+
+def _score_scenes(scenes: list[Scene], bench: Workbench, options: Json) -> list[list[Json]]:
+    from rlfleet.algorithms.teams.evaluator import play_team
+    from rlfleet.envs.make import roster_of
+
+    played = play_team(scenes[0].env, load_players(bench.store, scenes, bench.device), **options)
+    teams = roster_of(scenes[0].env).teams
+    return [
+        [
+            names | _seat_summary(played, member, seat, teams[names["team"]])
+            for seat, names in scene.seats().items()
+        ]
+        for member, scene in enumerate(scenes)
+    ]
 
 
 def _seat_summary(played: "TeamEpisodes", member: int, seat: int, team: list[int]) -> Json:

@@ -35,6 +35,10 @@ class Scene:
     def cohort_key(self) -> str:
         return canonical_json([(name, each.cohort_key) for name, each in self.players.items()])
 
+    @property
+    def weight_bytes(self) -> int:
+        return sum(each.weight_bytes for each in self.players.values())
+
     def seats(self) -> dict[int, Json]:
         """The seats that the chosen players fill, with the columns that name each."""
         from rlfleet.envs.make import roster_of

@@ -11,6 +11,7 @@ from pydantic import Field
 from rlfleet.errors import MemberFault, Mistake, RlfleetError
 from rlfleet.registry import require
 from rlfleet.settings import Count, Json, Natural
+from rlfleet.stages.agents import COHORT_WEIGHT_BYTES
 from rlfleet.stages.base import Context, Outline, Scope
 from rlfleet.stages.probing.stage import (
     Offer,
@@ -115,7 +116,7 @@ class Spectrum(ProbeTask):
         return self.subject.cohort_key
 
     def cohort_limit(self, gpu_memory: int) -> int:
-        by_weights = (256 << 20) // self.subject.checkpoint.file.size
+        by_weights = COHORT_WEIGHT_BYTES // self.subject.weight_bytes
         return max(1, min(by_weights, _COHORT_EPISODES // self.stage.episodes))
 
     @classmethod

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import model_validator
-
 from rlfleet.errors import Mistake, RlfleetError, within
 from rlfleet.hashing import sha256
-from rlfleet.settings import Json, Settings
+from rlfleet.settings import Json
 from rlfleet.stages.agents import Subject
 from rlfleet.stages.base import Context, Scope
 from rlfleet.stages.probing.stage import check_source, finished
+from rlfleet.stages.references import StageReference
 from rlfleet.store import Store
 from rlfleet.store.experiments import Entry
 from rlfleet.store.files import decode_arrays, encode_arrays
@@ -60,7 +59,7 @@ class Supplied:
         return {name: part.astype("float32") for name, part in decode_arrays(data).items()}
 
 
-class Vector(Settings):
+class Vector(StageReference):
     """A vector shaped like the weights. A bare name stands for a stage."""
 
     stage: str | None = None
@@ -69,15 +68,6 @@ class Vector(Settings):
     """Which of that stage's vectors. By default `gradient` or `largest`."""
     file: str | None = None
     """Or a safetensors file beside the spec, with tensors named as in the checkpoints."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, value: Any) -> Any:
-        return value if isinstance(value, dict | Vector) else {"stage": value}
-
-    @classmethod
-    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
-        return {"anyOf": [{"type": "string"}, handler(schema)]}
 
     @property
     def _names(self) -> Sequence[str]:

@@ -1,16 +1,16 @@
 """The base of the analysis stages and of their tasks."""
 
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
 from rlfleet.envs.spec import EnvSpec
-from rlfleet.errors import Mistake, suggest
+from rlfleet.errors import Mistake
 from rlfleet.settings import Json
 from rlfleet.stages.agent_stage import AgentStage
 from rlfleet.stages.agents import Subject
 from rlfleet.stages.base import Breed, Context, Outline, Scope
+from rlfleet.stages.references import entries_of, outline_of
 from rlfleet.stages.tasks import Interrupted, Task, Workbench
 from rlfleet.store.experiments import Entry
 
@@ -32,19 +32,14 @@ class Offer(tuple[Breed, ...]):
 
 def check_source(scope: Scope, stage: str, wanted: Iterable[str], kinds: str) -> None:
     """Refuses `stage` unless it comes earlier and offers one of the results `wanted`."""
-    name = unicodedata.normalize("NFC", stage)
-    if "/" in name:
-        scope.other_experiments.add(name)
-    elif name not in scope.outlines:
-        raise Mistake(f"names no earlier stage. {suggest(name, scope.outlines)}", value=stage)
-    elif (outline := scope.outlines[name]) is not None and not (
+    if (outline := outline_of(scope, stage)) is not None and not (
         isinstance(outline, Offer) and set(wanted) & set(outline.results)
     ):
         raise Mistake(f"should name a {kinds} stage", value=stage)
 
 
 def finished(context: Context, stage: str) -> list[Entry]:
-    entries = context.entries(unicodedata.normalize("NFC", stage))
+    entries = entries_of(context, stage)
     return [entry for entry in entries if entry.record and entry.record.succeeded]
 
 
@@ -56,7 +51,7 @@ def label_of(subject: Subject) -> Json:
 def copies_per_task(subject: Subject, episodes: int) -> int:
     """How many variations of one agent make a task that is bounded in memory and in time."""
     by_time = episodes_per_task(subject.env) // episodes
-    return max(1, min(by_time, _TASK_WEIGHT_BYTES // subject.checkpoint.file.size))
+    return max(1, min(by_time, _TASK_WEIGHT_BYTES // subject.weight_bytes))
 
 
 def episodes_per_task(env: EnvSpec) -> int:
