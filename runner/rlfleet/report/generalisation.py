@@ -37,19 +37,18 @@ def during_training(stage: StageView) -> Iterator[Block]:
     def draw(figure: "matplotlib.figure.Figure") -> None:
         axes = figure.add_subplot()
         axes.axhline(0, color="#999999", linewidth=0.6)
-        for index, ((task, setting), (steps, (value, low, high), _)) in enumerate(drawn):
+        for index, ((task, setting), summary) in enumerate(drawn):
             label = f"{setting}, {task}" if several_tasks else setting
-            axes.plot(steps, value, ".-", color=plots.colour(index), label=label)
-            axes.fill_between(steps, low, high, color=plots.colour(index), alpha=0.18, linewidth=0)
+            plots.line_with_band(axes, summary, plots.colour(index), label, marker=".")
         axes.set_ylabel("Training − evaluation return")
         axes.grid()
         plots.count_axis(axes)
         plots.shared_legend(figure, [axes])
 
     data = [
-        {"task": task, "setting": setting, "step": int(step), "iqm": gap, "low": low, "high": high}
-        for (task, setting), (steps, band, _) in lines.items()
-        for step, gap, low, high in zip(steps, *band, strict=True)
+        {"task": task, "setting": setting} | row
+        for (task, setting), summary in lines.items()
+        for row in summary.rows()
     ]
     caption = (
         "The return of the latest training episodes minus that in eval.env, as the IQM across "

@@ -1,6 +1,6 @@
 """Learning curves: each run's own, and their band across seeds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from rlfleet.report.naming import task_name
 from rlfleet.report.statistics import Band, iqm_band
 from rlfleet.report.view import Curve, StageView
+from rlfleet.settings import Json
 from rlfleet.state import Array
 
 _POINTS = 100
@@ -66,6 +67,11 @@ class Summary(NamedTuple):
     band: Band
     seeds: Array
     """How many reach each step."""
+
+    def rows(self) -> Iterator[Json]:
+        """As the data of a figure."""
+        for step, value, low, high, seeds in zip(self.steps, *self.band, self.seeds, strict=True):
+            yield {"step": int(step), "iqm": value, "low": low, "high": high, "seeds": seeds}
 
 
 def summarise(runs: Sequence[History], column: str) -> Summary | None:

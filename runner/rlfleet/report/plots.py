@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from rlfleet.report.learning import Summary
+
 WIDTH = 5.5
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#8c6d31")
 """Mostly Okabe and Ito's, which stay apart under colour blindness."""
@@ -55,6 +57,12 @@ def panels(figure: "Figure", count: int, columns: int = 2, **options: Any) -> li
     columns = min(columns, count)
     grid = figure.add_gridspec(math.ceil(count / columns), columns)
     return [figure.add_subplot(grid[index], **options) for index in range(count)]
+
+
+def line_with_band(axes: "Axes", summary: "Summary", tint: str, label: str, **style: Any) -> None:
+    steps, (value, low, high), _ = summary
+    axes.plot(steps, value, color=tint, label=label, **style)
+    axes.fill_between(steps, low, high, color=tint, alpha=0.18, linewidth=0)
 
 
 def count_axis(axes: "Axes", label: str = "Environment steps") -> None:

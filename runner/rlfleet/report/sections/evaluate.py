@@ -71,10 +71,9 @@ def _by_checkpoint(stage: StageView, standings: Standings) -> Figure:
 
     def draw(figure: "matplotlib.figure.Figure") -> None:
         panels = dict(zip(tasks, plots.panels(figure, len(tasks)), strict=True))
-        for (task, setting), (steps, (value, low, high), _) in summaries.items():
+        for (task, setting), summary in summaries.items():
             tint = standings.colour(setting)
-            panels[task].plot(steps, value, ".-", color=tint, label=setting)
-            panels[task].fill_between(steps, low, high, color=tint, alpha=0.18, linewidth=0)
+            plots.line_with_band(panels[task], summary, tint, setting, marker=".")
         for task, axes in panels.items():
             axes.set_title(task, loc="left", wrap=True)
             axes.set_ylabel("Return")
@@ -83,16 +82,9 @@ def _by_checkpoint(stage: StageView, standings: Standings) -> Figure:
         plots.shared_legend(figure, list(panels.values()))
 
     data = [
-        {
-            "task": task,
-            "setting": setting,
-            "step": int(step),
-            "iqm": value,
-            "low": low,
-            "high": high,
-        }
-        for (task, setting), (steps, band, _) in summaries.items()
-        for step, value, low, high in zip(steps, *band, strict=True)
+        {"task": task, "setting": setting} | row
+        for (task, setting), summary in summaries.items()
+        for row in summary.rows()
     ]
     caption = "The IQM of the return at each checkpoint, with pointwise 95% bands."
     return Figure("checkpoints", caption, draw, data, plots.panels_size(len(tasks)))

@@ -72,9 +72,7 @@ def _by_team(
         for (task, team), axes in zip(panels, all_axes, strict=True):
             for index, setting in enumerate(drawn):
                 if summary := summaries.get((task, team, setting)):
-                    (value, low, high), tint = summary.band, plots.colour(index)
-                    axes.plot(summary.steps, value, color=tint, label=setting)
-                    axes.fill_between(summary.steps, low, high, color=tint, alpha=0.18, linewidth=0)
+                    plots.line_with_band(axes, summary, plots.colour(index), setting)
             axes.set_title(f"{task}: {team}", loc="left", wrap=True)
             axes.set_ylabel("Training return per agent")
             axes.grid()
@@ -82,10 +80,9 @@ def _by_team(
         plots.shared_legend(figure, all_axes)
 
     data = [
-        {"task": task, "team": team, "setting": setting, "step": int(step)}
-        | {"iqm": value, "low": low, "high": high}
-        for (task, team, setting), (steps, band, _) in summaries.items()
-        for step, value, low, high in zip(steps, *band, strict=True)
+        {"task": task, "team": team, "setting": setting} | row
+        for (task, team, setting), summary in summaries.items()
+        for row in summary.rows()
     ]
     width, height = plots.panels_size(len(panels))
     caption = "Each team's return: the IQM across seeds, with pointwise 95% bands."

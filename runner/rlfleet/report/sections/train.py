@@ -120,13 +120,10 @@ def _curves(
         plots.shared_legend(figure, all_axes)
 
     data = [
-        {"task": panel.task, "setting": setting, "scalar": panel.column, "step": int(step)}
-        | {"iqm": value, "low": low, "high": high, "seeds": seeds}
+        {"task": panel.task, "setting": setting, "scalar": panel.column} | row
         for panel, by_setting in zip(panels, summaries, strict=True)
         for setting, summary in by_setting.items()
-        for step, value, low, high, seeds in zip(
-            summary.steps, *summary.band, summary.seeds, strict=True
-        )
+        for row in summary.rows()
     ]
     if panels:
         width, height = plots.panels_size(len(panels), across, 2.1 if across == 2 else 1.35)
@@ -141,10 +138,8 @@ def _draw_panel(
         rank = standings.settings.index(setting)
         tint = standings.colour(setting)
         if summary := summaries.get(setting):
-            steps, (value, low, high), _ = summary
-            marker = "o" if len(steps) < 3 else ""
-            axes.plot(steps, value, marker=marker, color=tint, label=setting, zorder=20 - rank)
-            axes.fill_between(steps, low, high, color=tint, alpha=0.18, linewidth=0)
+            marker = "o" if len(summary.steps) < 3 else ""
+            plots.line_with_band(axes, summary, tint, setting, marker=marker, zorder=20 - rank)
         for run in [run for run in runs if run.status == "failed"][:_FAILURES_DRAWN]:
             series = run.series(panel.column)
             axes.plot(
