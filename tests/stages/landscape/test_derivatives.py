@@ -128,6 +128,17 @@ def test_the_stage_stores_unit_eigenvectors_that_a_surface_can_span(store):
     assert "opposite" in blocks_of(store, "loss")[0].text
 
 
+def test_a_batch_limited_by_steps_alone_is_not_taken_for_one_limited_by_episodes_too(store):
+    by_steps = {"agents": "agents", "steps": 150}
+    done = Study(
+        store,
+        agents=training(env=problem("Aim"), steps=64),
+        long={"hessian": by_steps},
+        short={"hessian": by_steps | {"episodes": 100}},
+    )
+    assert [done.rows(stage)[0]["episodes"] for stage in ("long", "short")] == [150, 100]
+
+
 def test_equal_returns_give_no_direction(store):
     done = Study(
         store,

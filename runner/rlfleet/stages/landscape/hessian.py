@@ -45,7 +45,7 @@ class Hessian(Landscape):
         for subject in self.subjects(context):
             label = label_of(subject)
             loss = None if self.of == "return" else _surrogate(label["algorithm"], label["params"])
-            task_id = self.task_id(context, subject, surrogate=loss)
+            task_id = self.task_id(context, subject, budget=self.point_budget, surrogate=loss)
             tasks.append(Extremes(id=task_id, label=label, subject=subject, stage=self, loss=loss))
         return tasks
 
