@@ -27,6 +27,13 @@ class Switches(Quiz):
     action_space = gymnasium.spaces.MultiBinary(4)
 
 
+class Tiles(Quiz):
+    """Stable-Baselines3 does not take these for pixels, since they end at 9."""
+
+    observation_space = gymnasium.spaces.Dict(map=gymnasium.spaces.Box(0, 9, (5, 5, 1), np.uint8))
+    action_space = gymnasium.spaces.Discrete(3)
+
+
 class OwnExtractor(FlattenExtractor):
     pass
 
@@ -38,6 +45,7 @@ def network(**kwargs):
 SMALL_BUFFER = {"buffer_size": 10}
 SMALL_CNN = {"features_extractor_kwargs": {"features_dim": 16}}
 PICTURE = problem("Corner", side=40, channels=3)
+PICTURE_IN_DICT = problem("Corner", side=36, in_dict=True)
 MODELS = {
     "ppo": (PPO, "MlpPolicy", "CartPole-v1", {}),
     "ppo-sde": (PPO, "MlpPolicy", "Pendulum-v1", {"use_sde": True} | network(full_std=False)),
@@ -46,7 +54,8 @@ MODELS = {
     "ppo-cnn": (PPO, "CnnPolicy", PICTURE, network(**SMALL_CNN, share_features_extractor=False)),
     "ppo-flat-picture": (PPO, "MlpPolicy", problem("Corner", channels=3), {}),
     "a2c": (A2C, "MlpPolicy", "Pendulum-v1", network(activation_fn=torch.nn.ELU)),
-    "a2c-picture-in-dict": (A2C, "MultiInputPolicy", problem("Corner", side=36, in_dict=True), {}),
+    "a2c-picture-in-dict": (A2C, "MultiInputPolicy", PICTURE_IN_DICT, {}),
+    "a2c-tiles": (A2C, "MultiInputPolicy", f"{__name__}:Tiles", {}),
     "dqn": (DQN, "MlpPolicy", "Acrobot-v1", SMALL_BUFFER),
     "dqn-cnn": (DQN, "CnnPolicy", PICTURE, SMALL_BUFFER | network(**SMALL_CNN)),
     "sac": (SAC, "MlpPolicy", "Pendulum-v1", SMALL_BUFFER),
@@ -152,6 +161,7 @@ def test_shared_layers_of_old_versions_and_a_repacked_file(store):
     [
         ("Pendulum-v1", "MlpPolicy", {"clip_obs": 3}),
         (problem("EchoBoth"), "MultiInputPolicy", {"norm_obs_keys": ["bit"]}),
+        (PICTURE_IN_DICT, "MultiInputPolicy", {"norm_obs_keys": ["clock"]}),
     ],
 )
 def test_statistics_need_consent_and_are_then_applied(env, policy, options, store, caplog):
@@ -165,6 +175,18 @@ def test_statistics_need_consent_and_are_then_applied(env, policy, options, stor
     assert "allow_pickle" in refusal(study(agents=importing(env, vecnormalize="statistics.pkl")))
     run(study(agents=importing(env, vecnormalize="statistics.pkl", allow_pickle=True)), store)
     assert assert_same_actions(model, store, normalised.normalize_obs, env)["step"] == 64
+
+
+@pytest.mark.parametrize(
+    ("keys", "scaled", "cause"),
+    [(["view"], True, "standardises images"), (["clock"], False, "no statistics for view")],
+)
+def test_pixels_that_are_standardised_or_would_be_clipped_are_refused(keys, scaled, cause):
+    saved(A2C, "MultiInputPolicy", PICTURE_IN_DICT, network(normalize_images=scaled))
+    envs = DummyVecEnv([lambda: make_env(EnvSpec.parse(PICTURE_IN_DICT))])
+    VecNormalize(envs, norm_obs_keys=keys).save("statistics.pkl")
+    stage = importing(PICTURE_IN_DICT, vecnormalize="statistics.pkl", allow_pickle=True)
+    assert cause in refusal(study(agents=stage))
 
 
 class LeavesATrace:

@@ -73,6 +73,10 @@ class Archive:
     def shares_its_cnn(self) -> bool:
         return bool(self.data["policy_kwargs"].get("share_features_extractor", True))
 
+    @property
+    def scales_images(self) -> bool:
+        return bool(self.data["policy_kwargs"].get("normalize_images", True))
+
     def count(self, key: str) -> int | None:
         value = self.data.get(key)
         return value if isinstance(value, int) and value >= 0 else None

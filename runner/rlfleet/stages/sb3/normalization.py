@@ -10,6 +10,7 @@ import numpy as np
 from rlfleet.envs.spaces import Space
 from rlfleet.errors import Mistake, describe
 from rlfleet.settings import Json
+from rlfleet.stages.sb3.params import is_sb3_image
 from rlfleet.state import Array
 
 _ARRAY_BUILDERS = {
@@ -28,32 +29,35 @@ class Normalization(NamedTuple):
     """Of flat observations, unless only rewards were normalised."""
 
 
-def read_normalization(content: bytes, observation: Space) -> Normalization:
+def read_normalization(content: bytes, observation: Space, scales_images: bool) -> Normalization:
     try:
         saved = _ArraysOnly(io.BytesIO(content)).load()
         settings: Json = {key: bool(getattr(saved, key)) for key in ("norm_obs", "norm_reward")}
         settings |= {key: float(getattr(saved, key)) for key in ("clip_obs", "clip_reward")}
-        return Normalization(settings, _statistics(saved, observation) if saved.norm_obs else None)
+        statistics = _statistics(saved, observation, scales_images) if saved.norm_obs else None
+        return Normalization(settings, statistics)
     except Mistake:
         raise
     except Exception as error:
         raise Mistake(f"is not a file that VecNormalize saved ({describe(error)})") from None
 
 
-def _statistics(saved: Any, observation: Space) -> tuple[Array, Array]:
+def _statistics(saved: Any, observation: Space, scales_images: bool) -> tuple[Array, Array]:
+    """rlfleet standardises every part. An untouched one gets statistics that change nothing."""
     by_part = saved.obs_rms if isinstance(saved.obs_rms, dict) else {"": saved.obs_rms}
     means, stds = [], []
     for name, part in observation.parts or [("", observation)]:
-        if part.is_image:
-            raise Mistake("standardises images, which cannot be imported")
+        unit = 255 if scales_images and is_sb3_image(part) else 1
         if name in by_part:
+            if part.is_image:
+                raise Mistake("standardises images, which cannot be imported")
             means.append(np.ravel(by_part[name].mean))
             stds.append(np.sqrt(np.ravel(by_part[name].var) + saved.epsilon))
-        elif part.kind == "box" and np.abs(part.bounds()).max() > saved.clip_obs:
+        elif part.kind == "box" and np.abs(part.bounds()).max() > unit * saved.clip_obs:
             raise Mistake(f"has no statistics for {name or 'these observations'}")
         else:
             means.append(np.zeros(part.size))
-            stds.append(np.ones(part.size))
+            stds.append(np.full(part.size, unit))
     mean, std = (np.concatenate(each).astype(np.float32) for each in (means, stds))
     if mean.size != observation.size:
         raise Mistake(

@@ -78,10 +78,13 @@ def _policy_kwargs(archive: Archive, observation: Space) -> Json:
         has_cnn = reads_pixels != "FlattenExtractor"
     else:
         has_cnn = bool(re.search("Cnn|MultiInput", archive.policy_name))
+    images = {is_sb3_image(leaf) for leaf in observation.leaves() if leaf.is_image}
+    if archive.scales_images and False in images:  # which Stable-Baselines3 reads as plain numbers
+        if True in images:
+            raise Mistake("has uint8 arrays beside its pixels, which rlfleet would scale too")
+        kwargs["normalize_images"] = has_cnn = False
     if observation.has_pictures and not has_cnn:
         kwargs["features_extractor_class"] = "FlattenExtractor"
-    if observation.is_image and not is_sb3_image(observation):
-        kwargs["normalize_images"] = False
     return {key: value for key, value in kwargs.items() if value is not None}
 
 

@@ -82,14 +82,17 @@ class Import(Stage):
 
         spaces, normalization = spaces_of(self.env), None
         identity = {"stage": "Import", "version": self.version, "env": self.env.changed()}
-        if self.vecnormalize:
-            with self._reading("vecnormalize", index % len(self.vecnormalize), scope) as content:
-                normalization = read_normalization(content, spaces.observation)
-                identity["vecnormalize"] = sha256(content)
         with self._reading("files", index, scope) as content:
             archive, identity["file"] = Archive.open(content), sha256(content)
             algorithm = archive.algorithm
             archive.check_fit(spaces)
+        if self.vecnormalize:
+            with self._reading("vecnormalize", index % len(self.vecnormalize), scope) as content:
+                normalization = read_normalization(
+                    content, spaces.observation, archive.scales_images
+                )
+                identity["vecnormalize"] = sha256(content)
+        with self._reading("files", index, scope):
             normalize = normalization.settings if normalization else None
             settings: Any
             settings, left_out = translate(archive, spaces.observation, normalize)
