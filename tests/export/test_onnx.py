@@ -82,7 +82,9 @@ def test_onnx_runtime_acts_as_the_policy_does(head):
 def trained(tmp_path_factory):
     store = tmp_path_factory.mktemp("trained")
     agents = training(env="Pendulum-v1", seeds=2, steps=448, params={"normalize": True})
-    run(study(agents=agents, two=training(grid={"env": ["CartPole-v1", "Acrobot-v1"]})), store)
+    two = training(grid={"env": ["CartPole-v1", "Acrobot-v1"]})
+    limits = training(grid={"env.kwargs.max_episode_steps": [5, 10]})
+    run(study(agents=agents, two=two, limits=limits), store)
     return store
 
 
@@ -105,6 +107,7 @@ def test_export_writes_the_best_run_with_its_normalisation(trained, tmp_path):
     ("words", "reason"),
     [
         ("two", "Name a run"),
+        ("limits", "CartPole-v1 with different options"),
         ("agents 0123", "no agent of a run '0123'"),
         ("agents --checkpoint best", "with `eval`"),
     ],

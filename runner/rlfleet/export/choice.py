@@ -14,10 +14,11 @@ def best_run(experiment: StoredExperiment, stage: str, agent: str | None) -> str
     ]
     if not found:
         raise InputError(f"Stage '{stage}' has no finished agent.")
-    if len(envs := sorted({str(label.get("env")) for label, _ in found})) > 1:
+    if any(each.env != found[0][1].env for _, each in found):
+        ids = sorted({str(each.env["id"]) for _, each in found})
+        envs = ", ".join(ids) if len(ids) > 1 else f"{ids[0]} with different options"
         raise InputError(
-            f"Stage '{stage}' has agents for {', '.join(envs)}. Name a run: "
-            "`rlfleet results` lists them."
+            f"Stage '{stage}' has agents for {envs}. Name a run: `rlfleet results` lists them."
         )
     label, _ = max(
         found,
