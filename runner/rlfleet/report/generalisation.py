@@ -11,6 +11,7 @@ from rlfleet.report import plots
 from rlfleet.report.blocks import Block, Figure, Heading, Table
 from rlfleet.report.learning import History, histories, summarise
 from rlfleet.report.naming import task_name
+from rlfleet.report.standings import seed_of
 from rlfleet.report.view import StageView
 from rlfleet.settings import Json
 
@@ -88,7 +89,8 @@ def between_stages(stage: StageView) -> Iterator[Block]:
     groups: dict[tuple[str, str], list[tuple[Json, Json]]] = {}
     for row in latest.values():
         home = at_home[_checkpoint(row)]
-        groups.setdefault((task_name(home), stage.setting(row)), []).append((home, row))
+        setting = stage.setting(row | {"trained_on": None})  # which has a column of its own
+        groups.setdefault((task_name(home), setting), []).append((home, row))
     rows = [
         {"Trained on": task, "Setting": setting} | gap
         for (task, setting), pairs in groups.items()
@@ -118,7 +120,7 @@ def _gaps(pairs: Sequence[tuple[Json, Json]]) -> Iterable[Json]:
         by_seed: dict[object, list[tuple[float, float]]] = {}
         for home, away in pairs:
             if home.get(column) is not None and away.get(column) is not None:
-                by_seed.setdefault(away["seed"], []).append((home[column], away[column]))
+                by_seed.setdefault(seed_of(away), []).append((home[column], away[column]))
         if by_seed:
             trained, here = np.array([np.mean(each, axis=0) for each in by_seed.values()]).T
             gaps, seeds = trained - here, len(by_seed)

@@ -22,7 +22,7 @@ def spelled_out(mapping: Json) -> str:
 
 def setting_key(label: Json) -> str:
     """Equal for rows that differ only in their task, seed, agent or checkpoint."""
-    own = [label.get(key) for key in ("algorithm", "params", "steps")]
+    own = [label.get(key) for key in ("algorithm", "params", "steps", "trained_on")]
     return canonical_json([*own, bool(label.get("parent"))])
 
 
@@ -55,6 +55,7 @@ def _values(label: Json) -> Json:
     values = dict(_leaves(label.get("params") or {}))
     if label.get("steps"):
         values["steps"] = label["steps"]
+    values |= _leaves(label.get("trained_on") or {}, "trained_on.")
     if label.get("parent"):
         values[_CONTINUED] = True
     return values

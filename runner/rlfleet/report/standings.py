@@ -58,7 +58,7 @@ class Standings:
         self._contested = {task for task, n in Counter(task for task, _ in teams).items() if n > 1}
         self._planned: dict[tuple[str, str], set[object]] = defaultdict(set)
         for label in [*(entry.label for entry in stage.entries), *stage.rows]:
-            self._planned[self.task_of(label), stage.setting(label)].add(_seed(label))
+            self._planned[self.task_of(label), stage.setting(label)].add(seed_of(label))
         self._eliminated = {
             (self.task_of(row), stage.setting(row))
             for row in stage.rows
@@ -71,7 +71,7 @@ class Standings:
             value = score(row)
             if value is not None and math.isfinite(value) and row.get("status") != "failed":
                 seeds = by_seed.setdefault((self.task_of(row), stage.setting(row)), {})
-                seeds.setdefault(_seed(row), []).append(value)
+                seeds.setdefault(seed_of(row), []).append(value)
         self._scores = {
             key: np.array([fmean(values) for values in seeds.values()])
             for key, seeds in by_seed.items()
@@ -197,7 +197,8 @@ def _has_own_score(row: Json) -> bool:
     return bool(row.get("team")) and row.get("return_mean") is not None
 
 
-def _seed(row: Json) -> object:
+def seed_of(row: Json) -> object:
+    """An imported agent may have none, and then counts as a seed of its own."""
     return row.get("run") if row.get("seed") is None else row["seed"]
 
 

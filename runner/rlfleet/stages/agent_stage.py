@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from rlfleet.envs.spec import EnvSpec
 from rlfleet.errors import InputError, Mistake, within
-from rlfleet.settings import Count, Json, Natural
+from rlfleet.settings import Count, Natural
 from rlfleet.stages.agents import AgentChoice, Subject, env_columns
 from rlfleet.stages.base import Context, Outline, Scope, Stage
 from rlfleet.stages.scenes import Scene
@@ -50,13 +50,7 @@ class AgentStage(AgentChoice, Stage):
         chosen = super().subjects(context)
         if team := self._unplayable([self.env or each.env for each in chosen]):
             raise InputError(f"{team.id} {_FOR_ONE_AGENT}")
-        if self.env is None:
-            return chosen
-        moved = env_columns(self.env)
-        return [
-            replace(each, env=self.env, label=_without_options(each.label) | moved)
-            for each in chosen
-        ]
+        return [_moved(each, self.env) for each in chosen] if self.env else chosen
 
     def play_id(self, context: Context, played: Subject | Scene) -> str:
         if isinstance(played, Scene):
@@ -81,5 +75,9 @@ class AgentStage(AgentChoice, Stage):
         return context.scope.task_id(identity, uses_user_code=own_code)
 
 
-def _without_options(label: Json) -> Json:
-    return {key: value for key, value in label.items() if key != "env_options"}
+def _moved(subject: Subject, env: EnvSpec) -> Subject:
+    """`trained_on` keeps apart the agents that differed only in their environment."""
+    label = {key: value for key, value in subject.label.items() if key != "env_options"}
+    label |= env_columns(env)
+    label.setdefault("trained_on", subject.env.changed())
+    return replace(subject, env=env, label=label)

@@ -25,13 +25,14 @@ COHORT_WEIGHT_BYTES = 256 << 20
 """The most that the subjects of one stack may weigh."""
 
 Which = Literal["last", "best", "all"] | tuple[int, ...]
+_STEPS = TypeAdapter[tuple[int, ...]](Annotated[tuple[Natural, ...], Field(min_length=1)])
 
 
 def _which(value: Any) -> Which:
     if value in ("last", "best", "all"):
         return value  # type: ignore[no-any-return]
     try:
-        return TypeAdapter(tuple[Natural, ...]).validate_python(as_list(value))
+        return _STEPS.validate_python(as_list(value))
     except ValueError:
         raise ValueError("should be last, best, all, or steps") from None
 
@@ -78,7 +79,7 @@ def env_columns(env: EnvSpec) -> Json:
 
 def setting_of(label: Json) -> str:
     """What agents that differ only in their seed have in common."""
-    keys = "env", "env_options", "algorithm", "params", "steps"
+    keys = "env", "env_options", "trained_on", "algorithm", "params", "steps"
     return canonical_json([label.get(key) for key in keys])
 
 
@@ -182,21 +183,29 @@ class AgentChoice(Settings):
                 outlines.append(selection.outline(scope))
         known = tuple(breed for outline in outlines for breed in outline or ())
         if self.checkpoints == "best" and not all(breed.has_best for breed in known):
-            raise Mistake(
-                "needs `eval` in the stage that trains the agents", ("checkpoints",), "best"
-            )
+            raise _without_best()
         return None if None in outlines else known
 
     def subjects(self, context: Context) -> list[Subject]:
-        subjects = []
+        """Each once, however many of the selections it is in."""
+        subjects: dict[object, Subject] = {}
         for selection in self.agents:
             entries = entries_of(context, selection.stage)
             teams = _teams_by_run_and_step(entries)
             for label, agent in selection.choose(entries):
+                # What another experiment holds cannot be checked before the job.
+                if self.checkpoints == "best" and agent.best is None and "/" in selection.stage:
+                    raise _without_best()
                 for checkpoint in pick(agent, self.checkpoints):
                     mates = teams.get((label["run"], checkpoint.step), ())
-                    subjects.append(replace(_subject(label, agent, checkpoint), mates=mates))
-        return subjects
+                    subject = replace(_subject(label, agent, checkpoint), mates=mates)
+                    who = label["run"], agent.name, subject.env
+                    subjects.setdefault((who, checkpoint.step, checkpoint.weights_sha256), subject)
+        return list(subjects.values())
+
+
+def _without_best() -> Mistake:
+    return Mistake("needs `eval` in the stage that trains the agents", ("checkpoints",), "best")
 
 
 def _subject(label: Json, agent: AgentRecord, checkpoint: Checkpoint) -> Subject:
