@@ -13,7 +13,8 @@ SIGN = {
     "steps": 1024,
     "seeds": 2,
     "params": {"normalize": True, "n_epochs": 4},
-    "eval": {"every": 1024, "episodes": 20},
+    # Sampled, or an untrained policy would score 0 or 100 by the luck of its first weights.
+    "eval": {"every": 1024, "episodes": 100, "deterministic": False},
 }
 
 
