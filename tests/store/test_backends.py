@@ -132,3 +132,8 @@ def test_a_newer_format_is_refused(any_store, backend):
 def test_other_schemes_are_refused():
     with pytest.raises(InputError, match="gs:// is not known"):
         Store.open("gs://bucket")
+
+
+def test_a_bucket_given_as_a_path_does_not_become_a_folder():
+    with pytest.raises(InputError, match="both slashes"):
+        Store.open(Path("s3://bucket/prefix"))

@@ -1,16 +1,20 @@
 """`delete`, `gc`, `pull` and `keep_checkpoints`."""
 
 import os
+import shutil
+import time
 from pathlib import Path
 
 import pytest
 
 import rlfleet
+from rlfleet.errors import StoreError
 from rlfleet.hashing import sha256
 from rlfleet.store import Store
 from rlfleet.store.folder import STAGING, Folder
 from rlfleet.store.garbage import collect_garbage
-from rlfleet.store.records import Snapshot, stamp
+from rlfleet.store.notices import NOTICE_SECONDS
+from rlfleet.store.records import Record, Snapshot, stamp
 from rlfleet.store.repair import damaged_results
 from rlfleet.store.reports import leave_report, newest_report
 from rlfleet.store.tasks import Attempt
@@ -148,7 +152,7 @@ def orphans_and_a_live_job(store):
     return experiment, beat(experiment, {}).job
 
 
-def test_a_result_that_a_job_takes_up_during_gc_is_put_back(store):
+def test_a_result_that_a_job_takes_up_during_gc_stays(store):
     experiment, job = orphans_and_a_live_job(store)
     taken, left = label(0)["run"], label(1)["run"]
     said = iter([{}, {taken: {"state": "done"}}])  # the first beat was already on its way
@@ -158,7 +162,7 @@ def test_a_result_that_a_job_takes_up_during_gc_is_put_back(store):
     assert not any(left in key for key in keys(store))
 
 
-def test_an_interrupted_gc_puts_everything_back(store):
+def test_an_interrupted_gc_changes_nothing(store):
     orphans_and_a_live_job(store)
     before = keys(store)
 
@@ -168,6 +172,106 @@ def test_an_interrupted_gc_puts_everything_back(store):
     with pytest.raises(KeyboardInterrupt):
         collect_garbage(Store.open(store).backend, pause=stop)
     assert keys(store) == before
+
+
+def test_a_gc_that_is_killed_while_it_waits_loses_no_reused_result(store, tmp_path):
+    experiment, job = orphans_and_a_live_job(store)
+    taken, killed = label(0)["run"], tmp_path / "killed"
+
+    def pause():
+        shutil.copytree(store, killed, dirs_exist_ok=True)  # what a kill now would leave
+        beat(experiment, {}, job=job)
+
+    collect_garbage(Store.open(store).backend, pause=pause)
+    beat(publish(killed, [label(0)]), {}, state="done", job=job)  # it had taken that one up
+    assert_whole(killed)
+    assert Store.open(killed).tasks.finished([taken]) == {}
+    age(killed, days=1)
+    assert taken in Store.open(killed).tasks.finished([taken])
+    succeeds("gc", "--store", killed)
+    assert_whole(killed)
+    assert not any(key.startswith("notices/") or label(1)["run"] in key for key in keys(killed))
+
+
+def test_no_job_takes_up_what_gc_is_about_to_delete(any_store):
+    experiment, job = orphans_and_a_live_job(any_store)
+    opened, task, offered = Store.open(any_store), label(0)["run"], []
+    opened.tasks.attempt("unfinished").save_point(Record(task="unfinished", status="running"))
+
+    def look():
+        offered.append(
+            len([*opened.tasks.finished([task]), *opened.tasks.resume_points("unfinished")])
+        )
+        beat(experiment, {}, job=job)
+
+    look()
+    collect_garbage(opened.backend, pause=look)
+    assert offered == [2, 0, 0]
+
+
+def test_a_gc_that_another_overtakes_leaves_no_record_without_its_files(store):
+    experiment, job = orphans_and_a_live_job(store)
+    backend = Store.open(store).backend
+
+    def overtake():
+        collect_garbage(backend, pause=lambda: beat(experiment, {}, job=job))
+        beat(publish(store, [label(0)]), {label(0)["run"]: {}}, job=job)
+
+    collect_garbage(backend, pause=overtake)
+    assert not any(label(0)["run"] in key for key in keys(store))
+
+
+def test_a_gc_that_sleeps_past_its_notice_frees_nothing(store, monkeypatch):
+    orphans_and_a_live_job(store)
+    before, later = keys(store), time.time() + NOTICE_SECONDS
+
+    def sleep():
+        monkeypatch.setattr("time.time", lambda: later)
+
+    with pytest.raises(StoreError, match="held up"):
+        collect_garbage(Store.open(store).backend, pause=sleep)
+    assert keys(store) == before
+
+
+def test_gc_frees_a_full_disk_once_no_job_runs(store, monkeypatch):
+    experiment, job = orphans_and_a_live_job(store)
+
+    def full(self, key, data):
+        raise StoreError("No space left on device.")
+
+    def gc():
+        with monkeypatch.context() as patch:
+            patch.setattr(Folder, "put", full)
+            return command("gc", "--store", store).status, len(list(Path(store).glob("results/*")))
+
+    assert gc() == (1, 2)
+    beat(experiment, {}, state="failed", job=job)
+    assert gc() == (0, 0)
+
+
+def test_an_old_input_that_is_submitted_again_waits_for_its_job_again(store):
+    opened = Store.open(store, create=True)
+    opened.put_input(b"queued")
+    age(store)
+    opened.put_input(b"queued")
+    assert collect_garbage(opened.backend) == []
+
+
+def test_what_file_managers_leave_in_a_store_is_passed_over(store, tmp_path):
+    beat(invent(store, seeds([1])), {}, state="done")
+    for folder in [each for each in Path(store).rglob("*") if each.is_dir()]:
+        for name in (".DS_Store", "._a.json", "desktop.ini"):
+            (folder / name).write_bytes(b"\0")
+    for words in (
+        ["list"],
+        ["status", "study"],
+        ["gc"],
+        ["pull", "study", "--output", tmp_path / "to"],
+    ):
+        succeeds(*words, "--store", store)
+    assert_whole(store)
+    assert_whole(tmp_path / "to")
+    succeeds("delete", "study", "--store", store)
 
 
 def test_gc_waits_with_what_may_yet_be_named_and_never_touches_foreign_files(store):

@@ -45,6 +45,14 @@ class Backend(ABC):
     def keys(self, folder: str) -> list[str]:
         return [listed.key for listed in self.listing(folder)]
 
+    def documents(self, folder: str) -> list[Listed]:
+        return [listed for listed in self.listing(folder) if is_document(listed.key)]
+
+
+def is_document(key: str) -> bool:
+    """False for what file managers and NFS leave among the records of a folder."""
+    return key.endswith(".json") and "/." not in key
+
 
 def checked(key: str) -> str:
     """`key`, unless it could lead outside the store."""

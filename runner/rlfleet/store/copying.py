@@ -49,7 +49,7 @@ def copy_experiment(source: Store, experiment: StoredExperiment, target: Store) 
         copier.keys(key for key in keys if key.startswith(page.removesuffix(PAGE)) and key != page)
         copier.keys([page])
     for folder in snapshots:
-        beats = source.backend.listing(jobs_folder(folder))
+        beats = source.backend.documents(jobs_folder(folder))
         last = max(beats, key=lambda each: (each.modified, each.key), default=None)
         if last and (data := source.backend.get(last.key)):
             target.backend.put(last.key, data)
@@ -63,8 +63,8 @@ def _records(source: Store, references: References, tasks: set[str]) -> dict[str
     keys = [
         key
         for folder in RECORD_FOLDERS
-        for key in source.backend.keys(folder)
-        if task_of(key) in tasks and key.endswith(".json")
+        for key, _, _ in source.backend.documents(folder)
+        if task_of(key) in tasks
     ]
     whole = {key: record for key, record in references.records(keys).items() if record}
     finished = {record.task for record in whole.values() if record.succeeded}

@@ -73,7 +73,7 @@ class Experiments:
         self._backend, self._tasks = backend, tasks
 
     def pointers(self) -> list[Pointer]:
-        keys = [key for key in self._backend.keys("names") if key.endswith(".json")]
+        keys = [each.key for each in self._backend.documents("names")]
         found = in_parallel(lambda key: _read(self._backend, Pointer, key), keys)
         return [pointer for pointer in found if pointer]
 
@@ -122,9 +122,8 @@ class StoredExperiment:
             raise InputError(
                 f"'{self.snapshot.name}' has no stage '{name}'. {suggest(name, known)}"
             )
-        keys = self._backend.keys(f"{self.folder}/stages/{slug(name)}")
-        records = [_read(self._backend, StageRecord, key) for key in keys[-1:]]
-        return records[0] if records else None
+        listing = self._backend.documents(f"{self.folder}/stages/{slug(name)}")
+        return _read(self._backend, StageRecord, listing[-1].key) if listing else None
 
     def has_ended(self, stage: str) -> bool:
         try:
@@ -167,7 +166,7 @@ class StoredExperiment:
 
     def heartbeat(self) -> Heartbeat | None:
         """That of the job which last gave a sign of life, unless a later job has replaced it."""
-        listing = self._backend.listing(self.jobs_folder)
+        listing = self._backend.documents(self.jobs_folder)
         if not listing:
             return None
         newest = max(listing, key=lambda listed: (listed.modified, listed.key))

@@ -1,18 +1,21 @@
 """Freeing what nothing refers to, while jobs may be running.
 
-The danger is a job that takes up an unreferenced result just as it is deleted. So records go
-first, and are held in memory. Each live job then has its say, in a heartbeat that lists its
-tasks. Records that turn out to be wanted are put back, and only then do any files go.
+The danger is a job that takes up an unreferenced result just as it is deleted. So a notice comes
+first, after which no job takes up the records that it lists. Each live job then has its say, in
+a heartbeat that lists its tasks. What is still unwanted goes: records, and then their files.
+Nothing is ever put back, so `gc` may be killed at any moment, or run beside another.
 """
 
 import logging
 import re
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 
-from rlfleet.errors import InputError
-from rlfleet.store.backend import Backend, Listed, in_parallel
+from rlfleet.errors import InputError, StoreError
+from rlfleet.store.backend import Backend, Listed
 from rlfleet.store.folder import STAGING
+from rlfleet.store.notices import NOTICE_SECONDS, giving_notice
 from rlfleet.store.records import Heartbeat, Record
 from rlfleet.store.references import (
     RECORD_FOLDERS,
@@ -39,6 +42,7 @@ _OUR_KEYS = re.compile(
     rf"|(files|resume)/[^/]+/{_STAMP}/.+|jobs/[^/]+/[0-9a-f]+/{_STAMP}\.json"
     r"|experiments/[^/]+/[0-9a-f]+/(snapshot\.json|(stages|tables|reports)/.+)"
     rf"|inputs/[0-9a-f]{{64}}/data|{re.escape(STAGING)}/[0-9a-f]{{32}}"
+    rf"|notices/{_STAMP}\.json"
 )
 """A store may share its folder or prefix with other things, which are never touched."""
 
@@ -54,17 +58,22 @@ def collect_garbage(
     garbage = _Survey(backend, references, objects).garbage()
     if dry_run or not garbage:
         return garbage
-    withdrawn = {each.key for each in garbage if _is_record(each.key)}
-    try:
-        backend.delete(sorted(withdrawn))
-        if withdrawn:
+    records = [each.key for each in garbage if _is_record(each.key)]
+    deadline = time.time() + NOTICE_SECONDS / 2
+    with ExitStack() as notice:
+        if records:
+            try:
+                notice.enter_context(giving_notice(backend, records))
+            except StoreError as error:  # a full disk is when `gc` is needed most
+                if _live(references):
+                    raise StoreError(f"{error} Stop the running jobs, and try again.") from None
+                log.warning("%s Start no job until `gc` has ended.", error)
             _hear_from_live_jobs(references, pause)
-        confirmed = {each.key for each in _Survey(backend, references, objects).garbage()}
-        garbage = [each for each in garbage if each.key in confirmed]
-        withdrawn -= confirmed
-    finally:
-        saved = {key: data for key in withdrawn if (data := references.content(key))}
-        in_parallel(lambda key: backend.put(key, saved[key]), saved)
+        confirmed = set(_Survey(backend, references, objects).garbage())
+        garbage = [each for each in garbage if each in confirmed]
+        if time.time() > deadline:
+            raise StoreError("`gc` was held up for too long to be safe, and freed nothing.")
+        backend.delete(each.key for each in garbage if _is_record(each.key))
     backend.delete(each.key for each in garbage if not _is_record(each.key))
     return garbage
 
@@ -116,7 +125,8 @@ class _Survey:
         self._tasks, self._busy = tasks_in(self._folders) | beating, tasks_in(at_work) | beating
         # With the records that have appeared since `objects` were listed.
         keys = {key for folder in RECORD_FOLDERS for key in backend.keys(folder)}
-        keys |= {each.key for each in objects if _is_record(each.key)}
+        self._listed = {each.key for each in objects if _is_record(each.key)}
+        keys |= self._listed
         self._judge_records(references.records(sorted(filter(_OUR_KEYS.fullmatch, keys))))
 
     def _judge_records(self, records: dict[str, Record | None]) -> None:
@@ -130,7 +140,8 @@ class _Survey:
             files = {key, *(file.key for file in (record.all_files() if record else ()))}
             self._named |= files
             spent = task in finished and not key.startswith("results/")
-            if task in self._busy or (task in self._tasks and not spent):
+            is_wanted = task in self._busy or (task in self._tasks and not spent)
+            if is_wanted or key not in self._listed:  # a record that stays keeps its files
                 self._needed |= files
 
     def garbage(self) -> list[Listed]:
@@ -158,6 +169,8 @@ class _Survey:
                 return is_last or recent or job.removesuffix(".json") in self._live_jobs
             case ["inputs", *_]:
                 return key in self._inputs or self._now - listed.modified < INPUT_GRACE_SECONDS
+            case ["notices", _]:
+                return self._now - listed.modified < NOTICE_SECONDS
             case [_, task, _, *_]:
                 awaits_record = recent and key not in self._named
                 return key in self._needed or task in self._busy or awaits_record

@@ -126,6 +126,11 @@ class Pointer(Stored):
     hash: str
 
 
+class Notice(Stored):
+    records: tuple[str, ...] = ()
+    """The keys of those that a `gc` is about to delete."""
+
+
 class Progress(Stored):
     state: Literal["waiting", "running", "done", "stopped", "failed", "lost"] = "waiting"
     step: int = 0

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from rlfleet.errors import DamagedError
-from rlfleet.store.backend import Backend, in_parallel
+from rlfleet.store.backend import Backend, in_parallel, is_document
 from rlfleet.store.experiments import slug
 from rlfleet.store.records import Heartbeat, Pointer, Record, Snapshot, StageRecord, Stored
 
@@ -50,13 +50,13 @@ class References:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self.content = functools.cache(backend.get)
+        self._content = functools.cache(backend.get)
 
     def pointers(self) -> list[Pointer]:
-        return self._fresh(Pointer, self._backend.keys("names"))
+        return self._fresh(Pointer, "names")
 
     def heartbeats(self, folder: str = "jobs") -> list[Heartbeat]:
-        return self._fresh(Heartbeat, self._backend.keys(folder))
+        return self._fresh(Heartbeat, folder)
 
     def snapshots(self, folders: Iterable[str]) -> dict[str, Snapshot]:
         """By folder: these, those that they pin, and so on."""
@@ -71,17 +71,17 @@ class References:
 
     def stages(self, keys: Sequence[str]) -> list[StageRecord]:
         """Those among `keys`. The older ones count too: they name a search's early rungs."""
-        keys = [key for key in keys if key.split("/")[3:4] == ["stages"] and key.endswith(".json")]
+        keys = [key for key in keys if key.split("/")[3:4] == ["stages"] and is_document(key)]
         return [
             StageRecord.decode(data, f"{self._backend.url}/{key}")
-            for key, data in zip(keys, in_parallel(self.content, keys), strict=True)
+            for key, data in zip(keys, in_parallel(self._content, keys), strict=True)
             if data is not None
         ]
 
     def records(self, keys: Sequence[str]) -> dict[str, Record | None]:
         """By key, with None for one that is damaged, and without those that have vanished."""
         found: dict[str, Record | None] = {}
-        for key, data in zip(keys, in_parallel(self.content, keys), strict=True):
+        for key, data in zip(keys, in_parallel(self._content, keys), strict=True):
             if data is not None:
                 try:
                     found[key] = Record.decode(data, key)
@@ -89,8 +89,8 @@ class References:
                     found[key] = None
         return found
 
-    def _fresh(self, kind: type[Document], keys: Sequence[str]) -> list[Document]:
-        keys = [key for key in keys if key.endswith(".json")]
+    def _fresh(self, kind: type[Document], folder: str) -> list[Document]:
+        keys = [each.key for each in self._backend.documents(folder)]
         return [
             kind.decode(data, f"{self._backend.url}/{key}")
             for key, data in zip(keys, in_parallel(self._backend.get, keys), strict=True)

@@ -19,7 +19,8 @@ def damaged_results(store: Store, experiment: StoredExperiment) -> list[tuple[Re
         return None
 
     stages = filter(None, map(experiment.stage, experiment.snapshot.stage_names))
-    records = store.tasks.finished({each.task for stage in stages for each in stage.tasks}).values()
+    latest = store.tasks.latest({each.task for stage in stages for each in stage.tasks})
+    records = [record for record in latest.values() if record.succeeded]
     found = zip(records, in_parallel(damage, records), strict=True)
     return [(record, reason) for record, reason in found if reason]
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 
 from rlfleet.errors import DamagedError, InputError
@@ -16,6 +17,7 @@ from rlfleet.store.tasks import Tasks
 FORMAT = 1
 MARKER = "rlfleet.json"
 DEFAULT_LOCATION = "./results"
+_RENEW_INPUT_SECONDS = 24 * 3600
 
 Location = str | os.PathLike[str] | None
 
@@ -50,9 +52,12 @@ class Store:
 
     def put_input(self, data: bytes) -> None:
         """Keeps an input file that is too large to inline in a spec."""
-        digest = sha256(data)
-        if self.backend.get(key := f"inputs/{digest}/data") != data:
-            self.backend.put(key, data)
+        folder = f"inputs/{sha256(data)}"
+        # Until a job has started, only its age keeps an input from `gc`.
+        ages = [time.time() - each.modified for each in self.backend.listing(folder)]
+        is_fresh = any(age < _RENEW_INPUT_SECONDS for age in ages)
+        if not is_fresh or self.backend.get(f"{folder}/data") != data:
+            self.backend.put(f"{folder}/data", data)
 
     def read_input(self, digest: str) -> bytes:
         return self.read(File(key=f"inputs/{digest}/data", sha256=digest, size=0))
@@ -63,6 +68,8 @@ def _backend(url: str, *, known_to_exist: bool = False) -> Backend:
         from rlfleet.store.s3 import Bucket
 
         return Bucket(url, known_to_exist=known_to_exist)
+    if url.startswith("s3:/"):  # as `pathlib` leaves it
+        raise InputError("A bucket is written s3://BUCKET/PREFIX, as text and with both slashes.")
     if "://" in url:
         scheme = url.partition("://")[0]
         raise InputError(f"A store is a folder or s3://BUCKET/PREFIX; {scheme}:// is not known.")

@@ -11,14 +11,14 @@ import logging
 from collections.abc import Collection, Iterable, Iterator
 
 from rlfleet.errors import DamagedError
-from rlfleet.store.backend import Backend, in_parallel
+from rlfleet.store.backend import Backend, in_parallel, is_document
 from rlfleet.store.deferred import Deferred
 from rlfleet.store.files import write_file
+from rlfleet.store.notices import under_notice
 from rlfleet.store.records import File, Record, stamp
 
 log = logging.getLogger(__name__)
 
-TASK_FOLDERS = ("results", "failures", "points", "resume", "files")
 _LIST_WHOLE_FOLDER_ABOVE = 64
 _POINTS_KEPT = 2
 
@@ -28,12 +28,16 @@ class Tasks:
         self._backend = backend
 
     def finished(self, ids: Collection[str]) -> dict[str, Record]:
-        """The results of those tasks that have one."""
-        return self._first_readable(self._keys("results", ids))
+        """The results that a job may take up, for those tasks that have one."""
+        doomed = under_notice(self._backend)
+        by_task = self._keys("results", ids).items()
+        return self._first_readable(
+            {task: [key for key in keys if key not in doomed] for task, keys in by_task}
+        )
 
     def latest(self, ids: Collection[str]) -> dict[str, Record]:
         """Each task's result; or else its failure, or a resume point that has got further."""
-        found = self.finished(ids)
+        found = self._first_readable(self._keys("results", ids))
         others = [task for task in ids if task not in found]
         points = self._first_readable(self._keys("points", others, newest_first=True))
         failures = self._first_readable(self._keys("failures", others, newest_first=True))
@@ -51,7 +55,9 @@ class Tasks:
 
     def resume_points(self, task: str) -> Iterator[Record]:
         """The furthest first. Their files have not been checked."""
-        return self._readable(reversed(self._backend.keys(f"points/{task}")))
+        doomed = under_notice(self._backend)
+        keys = self._keys("points", [task], newest_first=True).get(task, [])
+        return self._readable(key for key in keys if key not in doomed)
 
     def conclude(self, record: Record) -> None:
         """Writes a result or a failure. Until now, the files that it names counted for nothing."""
@@ -71,7 +77,7 @@ class Tasks:
         by_task: dict[str, list[str]] = {}
         for keys in in_parallel(self._backend.keys, folders):
             for key in reversed(keys) if newest_first else keys:
-                if (task := key.split("/")[1]) in wanted and key.endswith(".json"):
+                if (task := key.split("/")[1]) in wanted and is_document(key):
                     by_task.setdefault(task, []).append(key)
         return by_task
 
