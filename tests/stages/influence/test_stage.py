@@ -23,6 +23,11 @@ FORMS = {
     "padded": "  1   2  \n\n2 10 0.5\n10.0 01\n3 10\n",
     "pandas": ",source,target\n0,1,2\n1,2,10\n2,10,1\n3,3,10\n",
     "networkx": CLEAN.replace("\n", " {'weight': 4, 'kind': 'a'}\n"),
+    "numpy": "1.000e+00 2.000e+00\n2.000e+00 1.000e+01\n1e+01 1\n3 1E1\n",
+    "reversed columns": "target,source\n2,1\n10,2\n1,10\n10,3\n",
+    "gephi": "Id,Source,Target,Type\n0,1,2,D\n1,2,10,D\n2,10,1,D\n3,3,10,D\n",
+    "names with spaces": "From Node To Node\n" + CLEAN,
+    "two files joined": "u v\n1 2\n2 10\nu v\n10 1\n3 10\n",
     "loops and repeats": CLEAN + "2 2\n1 2\n",
 }
 SAVED = {name: text.encode() for name, text in FORMS.items()} | {
@@ -47,6 +52,15 @@ def test_text_ids_with_and_without_a_header():
     assert edges("Ann Lee,Zoë".encode(), directed=False) == expected
     assert edges('Source Target\n"Ann Lee" Zoë'.encode(), directed=False) == expected
     assert edges("who\twhom\nAnn Lee\tZoë".encode(), directed=False, header=True) == expected
+    assert edges("Ann\xa0Lee,Zoë\nZoe\u0308,Ann Lee".encode()) == expected
+    assert edges(b"source 1\n1 2\n2 3\n3 target", header=False)[-1] == ("source", "1")
+
+
+@pytest.mark.parametrize(
+    "data", [b"1;2;0,25\n2;1;3", b"Source,Target,Type,Weight\n1,2,D,0.25\n2,1,D,3"]
+)
+def test_weights_with_a_decimal_comma_or_in_a_named_column(data):
+    assert read_edges(data, "file", directed=True, weighted=True).weights.tolist() == [0.25, 3]
 
 
 @pytest.mark.parametrize(
@@ -56,12 +70,22 @@ def test_text_ids_with_and_without_a_header():
         (b"# nothing\n", {}, "holds no edges"),
         (b"1 2 x\n", {"weighted": True}, "file:1: expected a positive weight"),
         (SAVED["gzip"][:-9], {}, "damaged gzip"),
+        (b"1;2;1,500", {"weighted": True}, "file:1: .* found '1,500'"),
+        (CLEAN.encode() + b"3 NaN", {}, "file:5: most ids are numbers.*'NaN'"),
+        (CLEAN.encode() + b"#N/A 3", {}, "file:5: most ids are numbers.*'#N/A'"),
+        (b"My graph\nfrom to\n4 5\n" + CLEAN.encode(), {}, "file:2: most ids are numbers"),
     ],
-    ids=["short", "empty", "weight", "gzip"],
+    ids=["short", "empty", "weight", "gzip", "thousands", "missing", "error cell", "title"],
 )
 def test_a_broken_list_is_refused_with_its_line(data, options, message):
     with pytest.raises(InputError, match=message):
         edges(data, **options)
+
+
+def test_a_list_that_unpacks_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr("rlfleet.stages.influence.edge_list._UNPACKED_BYTES", 1 << 20)
+    with pytest.raises(InputError, match="limit of 1 MiB"):
+        edges(gzip.compress(b"1 2\n" * (1 << 19)))
 
 
 GENERATED = {"barabasi_albert": {"nodes": 200, "edges_per_node": 2}}

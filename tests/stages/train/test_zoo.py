@@ -1,5 +1,6 @@
 """RL Baselines3 Zoo's files, as users bring them."""
 
+import json
 import re
 
 import pytest
@@ -45,10 +46,21 @@ def variant(spec):
     return experiment.stages[0].settings.plan(experiment)[0].variant
 
 
-@pytest.mark.parametrize("saved", [ZOO.encode(), ZOO.replace("\n", "\r\n").encode("utf-16")])
+SAVED = {
+    "plain": ZOO.encode(),
+    "bom": ZOO.encode("utf-8-sig"),
+    "utf-16 and crlf": ZOO.replace("\n", "\r\n").encode("utf-16"),
+    "json": json.dumps(yaml.safe_load(ZOO)).encode(),
+    "several documents": f"Taxi-v4: {{gamma: 1}}\n---\n{ZOO}".encode(),
+    "quoted numbers": ZOO.replace("!!float 2e4", "'2e4'\n  frame_stack: '1'").encode(),
+    "no-break spaces": ZOO.replace(", net_arch", ",\xa0net_arch").encode(),
+}
+
+
+@pytest.mark.parametrize("saved", SAVED.values(), ids=SAVED)
 def test_an_entry_gives_settings_and_steps_and_the_spec_wins(tmp_path, saved):
     found = variant(spec_using(tmp_path, saved, params={"gamma": 0.5}))
-    assert found.steps == 20_000
+    assert (found.steps, found.env.wrappers) == (20_000, ())
     assert found.params == {
         "learning_rate": "lin_0.0003",
         "gamma": 0.5,
@@ -77,6 +89,8 @@ def test_the_file_is_inlined_so_that_the_spec_stands_alone(tmp_path):
 def test_what_rlfleet_lacks_is_refused_by_name_and_line(tmp_path):
     message = refusal(spec_using(tmp_path, ZOO.encode(), env="Acrobot-v1"))
     assert "zoo é.yml:15: Acrobot-v1.warp_factor = 9: unknown key" in message
+    twice = f"Pendulum-v1: {{}}\n---\n{ZOO}".encode()
+    assert ":3: Pendulum-v1: is also in an earlier" in refusal(spec_using(tmp_path, twice))
     assert "no entry for MountainCar-v0" in refusal(
         spec_using(tmp_path, ZOO.encode(), env="MountainCar-v0")
     )

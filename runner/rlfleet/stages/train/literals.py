@@ -12,8 +12,8 @@ def parse_literal(text: str) -> Any:
     """Constants, lists, tuples, dicts and `dict(...)`. A name such as `nn.ReLU` stays text."""
     if len(text) > _MAX_LENGTH:
         raise Mistake(f"is longer than the limit of {_MAX_LENGTH:,} characters")
-    try:
-        return _value(ast.parse(text.strip(), mode="eval").body)
+    try:  # text that is copied from a web page has no-break spaces
+        return _value(ast.parse(text.replace("\xa0", " ").strip(), mode="eval").body)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else "it cannot be parsed"
         raise Mistake(

@@ -11,7 +11,7 @@ from typing import Any
 from rlfleet.documents import Document, parse_documents
 from rlfleet.envs.spec import Call
 from rlfleet.errors import InputError, Mistake, suggest, within
-from rlfleet.settings import Json, as_list
+from rlfleet.settings import Count, Json, Settings, as_list
 from rlfleet.stages.train.literals import parse_literal
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,10 @@ _EQUIVALENT_WRAPPERS = {
     "rl_zoo3.wrappers.HistoryWrapper": "rlfleet/History",
     "rl_zoo3.wrappers.YAMLCompatResizeObservation": "ResizeObservation",
 }
+
+
+class _Stacking(Settings, extra="ignore"):
+    frame_stack: Count = 1
 
 
 @dataclass(frozen=True)
@@ -56,8 +60,9 @@ class Tuned:
 @functools.lru_cache(maxsize=256)
 def tuned_for(env_id: str, data: bytes, source: str) -> Tuned:
     try:
-        document = _document(data, source)
-        entry = _entry_for(env_id, document)
+        homes = _entries(data, source)
+        entry = _entry_for(env_id, list(homes), source)
+        document = homes[entry]
         with document.locating(), within(entry):
             return _translated(document, entry)
     except InputError as error:
@@ -65,20 +70,27 @@ def tuned_for(env_id: str, data: bytes, source: str) -> Tuned:
 
 
 @functools.lru_cache(maxsize=16)
-def _document(data: bytes, source: str) -> Document:
+def _entries(data: bytes, source: str) -> dict[str, Document]:
+    """The document that holds each entry."""
     documents = parse_documents(data, source)
-    if len(documents) != 1 or not isinstance(documents[0].data, dict):
-        raise InputError(f"{source} should hold one mapping, from environment ids to settings.")
-    return documents[0]
+    if not documents or not all(isinstance(each.data, dict) for each in documents):
+        raise InputError(f"{source} should hold a mapping from environment ids to settings.")
+    homes: dict[str, Document] = {}
+    for document in documents:
+        for entry in document.data:
+            if homes.setdefault(entry, document) is not document:
+                raise InputError(
+                    document.explain(Mistake("is also in an earlier document", (entry,)))
+                )
+    return homes
 
 
-def _entry_for(env_id: str, document: Document) -> str:
+def _entry_for(env_id: str, entries: list[str], source: str) -> str:
     from rlfleet.envs.catalogue import is_atari
 
     def unversioned(name: str) -> str:
         return re.sub(r"-v\d+$", "", name)
 
-    entries: list[str] = list(document.data)
     if env_id in entries:
         return env_id
     if "atari" in entries and is_atari(env_id):
@@ -86,8 +98,8 @@ def _entry_for(env_id: str, document: Document) -> str:
     nearest = [name for name in entries if unversioned(name) == unversioned(env_id)]
     nearest = nearest or [name for name in entries if name == "default"]
     if not nearest:
-        raise InputError(f"{document.source} has no entry for {env_id}. {suggest(env_id, entries)}")
-    log.warning("%s has no entry for %s: using '%s'.", document.source, env_id, nearest[-1])
+        raise InputError(f"{source} has no entry for {env_id}. {suggest(env_id, entries)}")
+    log.warning("%s has no entry for %s: using '%s'.", source, env_id, nearest[-1])
     return nearest[-1]
 
 
@@ -107,8 +119,8 @@ def _translated(document: Document, entry: str) -> Tuned:
         raise Mistake("should be a mapping", ("env_kwargs",), env_kwargs)
     with within("env_wrapper"):
         wrappers = [_wrapper(each) for each in as_list(values.get("env_wrapper") or [])]
-    if values.get("frame_stack", 1) != 1:
-        wrappers.append(Call(id=_FRAME_STACK, kwargs={"frames": values["frame_stack"]}))
+    if (frames := _Stacking.parse(values).frame_stack) != 1:
+        wrappers.append(Call(id=_FRAME_STACK, kwargs={"frames": frames}))
     params = {key: value for key, value in values.items() if key not in _NOT_SETTINGS}
     return Tuned(params, values.get("n_timesteps"), env_kwargs, tuple(wrappers), document, entry)
 
