@@ -17,7 +17,7 @@ from typing import Any
 import yaml
 
 from rlfleet import limits
-from rlfleet.errors import NO_VALUE, FieldPath, InputError, Mistake
+from rlfleet.errors import NO_VALUE, FieldPath, InputError, Mistake, masked
 from rlfleet.hashing import canonical
 from rlfleet.text import decode
 
@@ -32,7 +32,9 @@ _WORDS: dict[str, Any] = {
     for word in words.split()
     for spelling in (word, word.title(), word.upper())
 } | {"": None}
+_NOT_RAW_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 _MISTAKES_SHOWN = 20
+_CONFIDENTIAL = re.compile(r"secret|password|token|access_?key", re.IGNORECASE)
 _TOO_DEEP = f"nested deeper than the limit of {limits.YAML_DEPTH}."
 
 
@@ -59,11 +61,12 @@ class Document:
         place = f"{self.source}:{line}" if isinstance(line, int) else line or self.source
         name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)
         subject = name.removeprefix(".") or "the file"
-        if mistake.value is not NO_VALUE:
+        value = masked(mistake.value) if isinstance(mistake.value, str) else mistake.value
+        if value is not NO_VALUE and not (path and _CONFIDENTIAL.search(str(path[-1]))):
             shortener = reprlib.Repr()
             shortener.maxstring = 100
-            subject += f" = {shortener.repr(mistake.value)}"
-        return f"{place}: {subject}: {mistake.problem}"
+            subject += f" = {shortener.repr(value)}"
+        return masked(f"{place}: {subject}: {mistake.problem}")
 
 
 def read_documents(path: Path) -> list[Document]:
@@ -86,12 +89,23 @@ def parse_documents(data: bytes, source: str) -> list[Document]:
         line = error.problem_mark.line if error.problem_mark else 0
         if "nesting depth" in str(error.problem):  # the parser looks ahead, and may notice first
             raise InputError(f"{source}:{line + 1}: {_TOO_DEEP}") from None
-        tabbed = "\t" in text.split("\n")[min(line, text.count("\n"))]
-        hint = " Indent with spaces, not tabs." if tabbed else ""
+        hint = _unseen_cause(text, line)
         raise InputError(f"{source}:{line + 1}: not valid YAML: {error.problem}.{hint}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{source}: not valid YAML: {str(error).splitlines()[0]}.") from None
     return [document for document in documents if document.data is not None]
+
+
+def _unseen_cause(text: str, line: int) -> str:
+    """Names the characters near `line` that look like spaces in an editor."""
+    lines = text.split("\n")
+    line = min(line, len(lines) - 1)
+    if "\t" in lines[line]:
+        return " Indent with spaces, not tabs."
+    for index in (line, max(0, line - 1)):
+        if "\xa0" in lines[index]:
+            return f" Line {index + 1} has a no-break space: type a plain one."
+    return ""
 
 
 def parse_value(text: str, source: str) -> Any:
@@ -111,9 +125,11 @@ def _json_as_yaml(text: str) -> str:
 
     def escaped(string: re.Match[str]) -> str:
         quoted = json.dumps(json.loads(string[0]), ensure_ascii=False)
-        return re.sub(r"[^ -~]", lambda character: f"\\U{ord(character[0]):08x}", quoted)
+        return _NOT_RAW_IN_YAML.sub(lambda character: f"\\u{ord(character[0]):04x}", quoted)
 
-    return re.sub(r'"[^"\\]*(?:\\.[^"\\]*)*"', escaped, text).replace("\t", " ")
+    # The reader refuses the file before it gets further than `count` strings.
+    text = re.sub(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"', escaped, text, count=limits.YAML_VALUES + 1)
+    return text.replace("\t", " ")
 
 
 def _scalar(text: str) -> Any:

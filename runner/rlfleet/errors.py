@@ -1,6 +1,7 @@
 """Errors that users see. Each message stands alone, without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -81,6 +82,11 @@ def suggest(name: object, valid: Iterable[str]) -> str:
         return "There is none to choose from."
     options = sorted(by_lower_case.values())
     return f"Choose from: {', '.join(options[:30])}{', ...' if len(options) > 30 else '.'}"
+
+
+def masked(text: str) -> str:
+    """`text` without the user names and passwords of its URLs."""
+    return re.sub(r"://[^\s/@:]*(:[^\s@]*)?@", "://***@", text)
 
 
 def describe(error: BaseException) -> str:

@@ -14,13 +14,14 @@ from hypothesis import strategies as st
 
 from rlfleet.documents import parse_documents
 from rlfleet.kube.dump import dump
-from rlfleet.kube.profile import RAY_VERSION
+from rlfleet.kube.profile import RAY_VERSION, load_profile
 from rlfleet.spec.experiment import load_experiment
 from rlfleet.store import Store
 from tests.kube.samples import (
     AWKWARD_TEXT,
     ON_GPUS,
     PROFILE,
+    parsed_profile,
     rendered,
     run_ids,
     sample,
@@ -66,6 +67,16 @@ def test_user_text_travels_only_in_the_mounted_files(tmp_path):
     assert config_map["data"]["requirements.txt"] == requirement + "\n"
     assert job["spec"]["entrypoint"] == rendered()["RayJob"]["spec"]["entrypoint"]
     assert not re.search(r"[$`]|shapely|quoted", json.dumps(job))
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=25)
+@given(st.text() | st.text(AWKWARD_TEXT + "\r\0\x85\\"))
+def test_any_text_comes_back_from_the_manifests_byte_for_byte(text):
+    spec = sample(spec={"files": {"a.txt": text}}, env={"id": "mine:Env", "kwargs": {"a": text}})
+    config_map = yaml.load(dump([rendered(spec)["ConfigMap"]]), yaml.CSafeLoader)
+    document = shipped(config_map)
+    assert document["spec"]["stages"][0]["train"]["env"]["kwargs"] == {"a": text}
+    assert load_experiment(document, local=False).scope.files.read("a.txt") == text.encode()
 
 
 def test_the_entrypoint_runs_the_mounted_file_and_a_second_time_trains_nothing(tmp_path, store):
@@ -261,6 +272,8 @@ def container(**fields):
             {"pools": {"system": {"tolerations": [{"operator": "Exists", "value": "a"}]}}},
             "no value",
         ),
+        ({"pools": {"system": {"nodeSelector": {"a": 1.10}}}}, "quote it"),
+        ({"store": {"url": "s3://a", "region": "US East"}}, "such as us-east-1"),
         ({"podTemplate": {"volumes": []}}, "podTemplate.volumes: unknown key"),
         ({"podTemplate": {"spec": {"restartPolicy": "Always"}}}, "cannot be changed"),
         ({"podTemplate": {"spec": {"containers": None}}}, "should be a list"),
@@ -275,6 +288,42 @@ def test_a_wrong_profile_is_refused_with_its_line(tmp_path, changes, message):
     refused = render_command(tmp_path, sample(), **changes)
     assert (refused.status, refused.stdout) == (2, "")
     assert re.search(r"cluster.yaml:\d+: ", refused.stderr) and message in refused.stderr
+
+
+LEAK = {"name": "AWS_SECRET_ACCESS_KEY", "value": "Hunter2"}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"store": {"url": "s3://a", "secretKey": "Hunter2"}},
+        {"store": {"url": "s3://a", "credentialsSecret": "Hunter2"}},
+        {"store": {"url": "s3://me:a/Hunter2@a"}},
+        {"store": {"url": "s3://a", "endpoint": f"https://me:Hunter2@{'a' * 100}.example.com"}},
+        {"podTemplate": {"spec": {"initContainers": [{"name": "sidecar", "env": [LEAK]}]}}},
+    ],
+)
+def test_a_credential_in_a_profile_is_refused_and_not_shown(tmp_path, changes):
+    refused = render_command(tmp_path, sample(), **changes)
+    assert (refused.status, refused.stdout) == (2, "")
+    assert "Hunter2" not in refused.stderr
+
+
+CLEAN = yaml.safe_dump(PROFILE | {"backoffLimit": 5})
+SAVED = {
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16 and crlf": CLEAN.replace("\n", "\r\n").encode("utf-16"),
+    "json": json.dumps(yaml.safe_load(CLEAN), indent="\t").encode(),
+    "several documents": f"kind: Namespace\n---\n{CLEAN}---\n".encode(),
+    "quoted numbers": CLEAN.replace(": 5", ": '5'").encode(),
+    "anchors": CLEAN.replace("NoSchedule", "*a").replace("*a", "&a NoSchedule", 1).encode(),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_each_way_of_saving_a_profile_means_the_same(tmp_path, form):
+    (path := tmp_path / "ma grappe é.yaml").write_bytes(SAVED[form])
+    assert load_profile(path) == parsed_profile(backoffLimit=5)
 
 
 def test_files_that_overflow_a_config_map_go_by_way_of_the_store(tmp_path, store):

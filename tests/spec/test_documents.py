@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 import yaml
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rlfleet import limits
@@ -71,6 +71,7 @@ def test_keys_stay_text_and_values_follow_kubectl():
     [
         (b"a: 1\nb: 2\na: 3", "file:3: duplicate key 'a', first on line 1"),
         (b"a:\n\tb: 1", "file:2: .*spaces, not tabs"),
+        (b"a:\xc2\xa01\nb: 2", "file:2: .*Line 1 has a no-break space"),
         (b"a: [1, 2", "file:.*not valid YAML"),
         (b"a: 1\nb: caf\xe9", "file:2: .*Save it as UTF-8"),
         (b"a: !!python/object/apply:os.getcwd []", "tag .* is not supported"),
@@ -124,6 +125,7 @@ json_values = st.recursive(
 
 @seeded
 @given(json_values, st.booleans())
+@example("".join(map(chr, [*range(0xD800), *range(0xE000, 0x10100)])), False)
 def test_any_json_comes_back(value, ascii_only):
     (document,) = parse_documents(json.dumps([value], ensure_ascii=ascii_only).encode(), "file")
     assert document.data == canonical([value])

@@ -108,6 +108,41 @@ def test_too_much_code_is_refused(tmp_path):
     assert "limit of 16 MiB" in refusal(spec)
 
 
+def test_too_many_files_of_code_are_refused_in_however_many_folders(tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        for name in range(limits.CODE_FILES // 2 + 1):
+            (tmp_path / folder / str(name)).touch()
+    spec = write_spec(tmp_path, study(spec={"code": ["a", "b"]}, agents=training()))
+    assert "limit of 2,000 files" in refusal(spec)
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "zoo.yml").open("wb") as file:
+        file.truncate(limits.INPUT_BYTES + 1)
+    spec = write_spec(tmp_path, study(agents=training(params_from="zoo.yml")))
+    assert "limit of 2048 MiB" in refusal(spec)
+
+
+def test_files_are_found_with_their_accents_as_macos_stores_them(tmp_path):
+    (tmp_path / "mine").mkdir()
+    for path in ("e\u0301.txt", "mine/a\u0300.txt"):
+        (tmp_path / path).write_text("")
+    spec = write_spec(tmp_path, study(spec={"code": ["\xe9.txt", "mine"]}, agents=training()))
+    assert list(load_here(spec, None).document["spec"]["files"]) == ["mine/\xe0.txt", "\xe9.txt"]
+
+
+@pytest.mark.parametrize("login", ["hunter2", "me:hunter2"])
+def test_a_requirement_with_a_credential_is_refused_without_showing_it(login):
+    def requiring(login):
+        pip = [f"a @ git+https://{login}@example.com/a@v1", "b @ git+ssh://git@example.com/b"]
+        return study(spec={"pip": pip}, agents=training())
+
+    message = refusal(requiring(login))
+    assert "holds a credential" in message and "hunter2" not in message
+    assert len(load_here(requiring(login.replace("hunter2", "${TOKEN}")), None).pip) == 2
+
+
 def test_a_run_that_cannot_fit_in_memory_is_refused_with_both_numbers(monkeypatch):
     monkeypatch.setenv("RLFLEET_WORKER_MEMORY", str(2 << 30))
     message = refusal(study(agents=training(params={"n_steps": 1e8})))

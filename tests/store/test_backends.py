@@ -116,6 +116,14 @@ def test_an_unreachable_server_is_not_an_empty_store(s3_store, monkeypatch, clos
         Store.open(s3_store)
 
 
+def test_credentials_in_an_address_are_not_shown(s3_store, monkeypatch, closed_port):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://me:hunter2@127.0.0.1:{closed_port}")
+    monkeypatch.setattr(s3, "_FIRST_CONTACT_SECONDS", 0)
+    for store in (s3_store, "s3://me:hunter2@bucket", "s3://me:a/hunter2@bucket"):
+        status, _, message = command("list", "--store", store)
+        assert status and "***@" in message and "hunter2" not in message
+
+
 @pytest.fixture
 def closed_port():
     with socket.socket() as held:

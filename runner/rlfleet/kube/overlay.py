@@ -7,9 +7,8 @@ from rlfleet.kube.names import CONTAINER
 from rlfleet.settings import Json
 
 _CREDENTIAL = "is a credential, which would show in every manifest. Use store.credentialsSecret."
-_REFUSED_VARIABLES = {
-    "AWS_SECRET_ACCESS_KEY": _CREDENTIAL,
-    "AWS_SESSION_TOKEN": _CREDENTIAL,
+_CREDENTIALS = {"AWS_SECRET_ACCESS_KEY": _CREDENTIAL, "AWS_SESSION_TOKEN": _CREDENTIAL}
+_REFUSED_VARIABLES = _CREDENTIALS | {
     "RAY_REDIS_ADDRESS": "is refused by KubeRay without GCS fault tolerance, which is not used",
     "REDIS_USERNAME": "is refused by KubeRay without GCS fault tolerance, which is not used",
     "RAY_enable_autoscaler_v2": "is refused by KubeRay. Set `autoscaling` in the profile.",
@@ -48,6 +47,9 @@ def check_overlay(overlay: Json) -> None:
         for index, container in enumerate(_mappings(spec, "containers")):
             with within("containers", index):
                 _check_container(container)
+        for index, container in enumerate(_mappings(spec, "initContainers")):
+            with within("initContainers", index):
+                _check_variables(container, _CREDENTIALS)
 
 
 def _check_container(container: Json) -> None:
@@ -62,8 +64,12 @@ def _check_container(container: Json) -> None:
         if key in container:
             raise Mistake("cannot be changed: KubeRay sets it", (key,))
     _mappings(container, "volumeMounts")
+    _check_variables(container, _REFUSED_VARIABLES)
+
+
+def _check_variables(container: Json, refused: dict[str, str]) -> None:
     for index, variable in enumerate(_mappings(container, "env")):
-        problem = _REFUSED_VARIABLES.get(str(variable.get("name")))
+        problem = refused.get(str(variable.get("name")))
         if problem and (problem != _CREDENTIAL or "value" in variable):
             raise Mistake(problem, ("env", index, "name"), variable["name"])
         if not isinstance(variable.get("value", ""), str):

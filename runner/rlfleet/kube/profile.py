@@ -31,13 +31,13 @@ _INT32 = Field(lt=2**31)
 
 
 class StoreProfile(KubeSettings):
-    url: Annotated[str, matching(r"s3://[^/\s@]+(/.*)?|/.+", "s3://BUCKET/PREFIX, or a full path")]
+    url: Annotated[str, matching(r"s3://[^/\s@:]+(/.*)?|/.+", "s3://BUCKET/PREFIX, or a full path")]
     """s3://BUCKET/PREFIX, or a folder on a volume that `podTemplate` mounts in every pod."""
     endpoint: (
         Annotated[str, matching(r"https?://[^\s@]+", "an http(s) URL without credentials")] | None
     ) = None
     """The address of an S3-compatible store. Omit it for AWS."""
-    region: str | None = None
+    region: Annotated[str, matching(r"[A-Za-z0-9-]*", "a region such as us-east-1")] | None = None
     """The bucket's region."""
     credentials_secret: ObjectName | None = None
     """A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Omit it for workload identity."""
@@ -204,6 +204,8 @@ class Profile(KubeSettings):
 
 def load_profile(path: Path) -> Profile:
     documents = read_documents(path)
+    if len(documents) > 1:  # it may share its file with Kubernetes objects
+        documents = [e for e in documents if not (isinstance(e.data, dict) and "kind" in e.data)]
     if len(documents) != 1:
         raise InputError(f"{path} should hold one cluster profile, but holds {len(documents)}.")
     with documents[0].locating():

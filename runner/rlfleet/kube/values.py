@@ -26,6 +26,8 @@ def matching(pattern: str, expected: str) -> AfterValidator:
 
 
 def _label_value(text: object) -> object:
+    if isinstance(text, float):
+        raise ValueError("should be text: quote it, or 1.10 would become 1.1")
     return str(text).lower() if isinstance(text, bool) else text
 
 

@@ -41,6 +41,8 @@ class Experiment:
     """Files that `document` names only by checksum, and that the store must hold."""
     document: Json
     """The spec with its files inlined: all that a job needs."""
+    source: Document
+    """The spec as it was written, to give a later mistake its file and line."""
 
     @property
     def name(self) -> str:
@@ -74,7 +76,7 @@ def load_experiment(
         parsed = ExperimentFile.parse(document.data)
         with within("spec"):
             files = Files(parsed.spec.files, folder if use_disk else None, read_input)
-            return _checked(parsed, document.data["spec"], files, local)
+            return _checked(parsed, document, files, local)
 
 
 def _the_experiment(path: Path) -> Document:
@@ -96,8 +98,8 @@ def _the_experiment(path: Path) -> Document:
     return experiments[0]
 
 
-def _checked(parsed: ExperimentFile, written: Json, files: Files, local: bool) -> Experiment:
-    spec = parsed.spec
+def _checked(parsed: ExperimentFile, source: Document, files: Files, local: bool) -> Experiment:
+    spec, written = parsed.spec, source.data["spec"]
     code = files.code(spec.code)
     if local:
         activate(code)
@@ -144,6 +146,7 @@ def _checked(parsed: ExperimentFile, written: Json, files: Files, local: bool) -
             "metadata": {"name": parsed.metadata.name},
             "spec": resolved,
         },
+        source=source,
     )
 
 

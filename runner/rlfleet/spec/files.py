@@ -71,6 +71,9 @@ class Files:
             raise Mistake(problem, value=path)
         file = self._folder / path
         try:
+            if not file.exists():  # macOS parts accents from their letters, and copies keep that
+                decomposed = self._folder / unicodedata.normalize("NFD", path)
+                file = decomposed if decomposed.exists() else file
             if not file.is_file():
                 beside = [each.name for each in file.parent.glob("*")]
                 raise Mistake(f"there is no file {file}. {suggest(file.name, beside)}", value=path)
@@ -93,6 +96,8 @@ class Files:
                     size += len(code[path])
                     if size > limits.CODE_BYTES:
                         raise _too_much_code(f"{limits.CODE_BYTES >> 20} MiB")
+                    if len(code) > limits.CODE_FILES:
+                        raise _too_much_code(f"{limits.CODE_FILES:,} files")
         return code
 
     def _paths_under(self, entry: str) -> list[str]:
@@ -106,8 +111,8 @@ class Files:
                 inside = Path(directory).relative_to(self._folder)
                 paths += [(inside / name).as_posix() for name in names if not name.startswith(".")]
                 if len(paths) > limits.CODE_FILES:
-                    raise _too_much_code(f"{limits.CODE_FILES:,} files")
-        return sorted(paths) or [entry]
+                    break  # `code` refuses this many
+        return sorted(map(normalised, paths)) or [entry]
 
     def large(self) -> list[bytes]:
         """The files that `inlined` names by checksum, and that the store must therefore hold."""

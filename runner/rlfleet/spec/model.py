@@ -30,6 +30,12 @@ def _quantity(text: str) -> str:
 def _requirement(text: str) -> str:
     if not re.match(r"[A-Za-z0-9]", text) or not text.isprintable():
         raise ValueError("should be one requirement, such as shapely==2.1.0")
+    login = re.search(r"https?://([^\s/@:]*:)?([^\s/@]+)@", text)
+    if login and not re.fullmatch(r"\$\{[A-Z0-9_]+\}", login[2]):
+        raise ValueError(
+            "holds a credential, which would show in manifests and in the store. Write "
+            "${NAME} in its place, and set that variable from a Secret in the profile's podTemplate"
+        )
     return text
 
 

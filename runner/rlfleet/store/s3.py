@@ -12,7 +12,7 @@ from boto3.exceptions import S3UploadFailedError
 from botocore import exceptions as boto
 from botocore.config import Config
 
-from rlfleet.errors import InputError, StoreError
+from rlfleet.errors import InputError, StoreError, masked
 from rlfleet.store.backend import PARALLEL_REQUESTS, Backend, Listed, checked, in_parallel
 from rlfleet.timeouts import STORE_PATIENCE
 
@@ -35,6 +35,11 @@ class Bucket(Backend):
         self._bucket, _, prefix = url.removeprefix("s3://").strip("/").partition("/")
         if not self._bucket:
             raise InputError(f"{url} names no bucket. Write s3://BUCKET/PREFIX.")
+        if "@" in self._bucket or (":" in self._bucket and "@" in prefix):
+            raise InputError(
+                f"{masked(url)} holds credentials. Put them in AWS_ACCESS_KEY_ID and "
+                "AWS_SECRET_ACCESS_KEY."
+            )
         self._prefix = f"{checked(prefix)}/" if prefix else ""
         self.url = f"s3://{self._bucket}/{prefix}".rstrip("/")
         self._has_answered = known_to_exist
@@ -51,7 +56,7 @@ class Bucket(Backend):
             session = boto3.Session(region_name=os.environ.get("AWS_REGION") or None)
             self._client = session.client("s3", config=config)
         except (boto.BotoCoreError, ValueError) as error:
-            raise StoreError(f"Cannot set up a client for {self.url}: {error}") from error
+            raise StoreError(f"Cannot set up a client for {self.url}: {_cause(error)}") from None
 
     def _address(self, key: str) -> dict[str, str]:
         return {"Bucket": self._bucket, "Key": self._prefix + checked(key)}
@@ -132,4 +137,4 @@ def _cause(error: Exception) -> str:
     if isinstance(error, boto.ClientError):
         details = error.response.get("Error", {})
         return f"{details.get('Code')} ({details.get('Message')})."
-    return f"{str(error).rstrip('.')}."
+    return f"{masked(str(error)).rstrip('.')}."

@@ -13,6 +13,9 @@ from rlfleet.settings import Json
 if TYPE_CHECKING:
     from rlfleet.kube.api import Cluster
     from rlfleet.kube.cargo import Cargo
+    from rlfleet.kube.profile import Profile
+    from rlfleet.kube.render import Rendered
+    from rlfleet.spec.experiment import Experiment
 
 _CLIENT_SIDE_APPLY_BYTES = 200 << 10  # kubectl keeps a copy in an annotation of at most 256 KiB
 
@@ -27,13 +30,7 @@ def render(
     spec: SpecPath, cluster: ProfilePath, overrides: Overrides = None, store: UploadTo = None
 ) -> None:
     """Print the manifests of a job, for `kubectl apply -f -`. It needs no cluster."""
-    from rlfleet.kube import render as renderer
-    from rlfleet.kube.profile import load_profile
-    from rlfleet.kube.specs import for_cluster
-
-    profile = load_profile(cluster)
-    with for_cluster(spec, overrides or ()) as experiment:
-        rendered = renderer.render(experiment, profile)
+    profile, _, rendered = _render(spec, cluster, overrides)
     profile.store.configured()
     _print(rendered.manifests, rendered.cargo, store)
 
@@ -42,11 +39,25 @@ def render(
 def bundle(spec: SpecPath, overrides: Overrides = None, store: UploadTo = None) -> None:
     """Print the Experiment with its files inlined, for a cluster that runs the controller."""
     from rlfleet.kube import bundle as bundler
-    from rlfleet.kube.specs import for_cluster
+    from rlfleet.spec.experiment import load_experiment
 
-    with for_cluster(spec, overrides or ()) as experiment:
+    experiment = load_experiment(spec, overrides or (), local=False)
+    with experiment.source.locating():
         cargo = bundler.bundle(experiment)
     _print([cargo.document], cargo, store)
+
+
+def _render(
+    spec: Path, cluster: Path, overrides: list[str] | None
+) -> "tuple[Profile, Experiment, Rendered]":
+    from rlfleet.kube import render as renderer
+    from rlfleet.kube.profile import load_profile
+    from rlfleet.spec.experiment import load_experiment
+
+    profile = load_profile(cluster)
+    experiment = load_experiment(spec, overrides or (), local=False)
+    with experiment.source.locating():
+        return profile, experiment, renderer.render(experiment, profile)
 
 
 def _print(manifests: list[Json], cargo: "Cargo", store: str | None) -> None:
@@ -75,14 +86,9 @@ def submit(
 ) -> None:
     """Send what `render` prints. It resumes a failed job, and replaces that of an earlier spec."""
     from rlfleet.kube import operations
-    from rlfleet.kube import render as renderer
     from rlfleet.kube.api import Cluster
-    from rlfleet.kube.profile import load_profile
-    from rlfleet.kube.specs import for_cluster
 
-    profile = load_profile(cluster)
-    with for_cluster(spec, overrides or ()) as experiment:
-        rendered = renderer.render(experiment, profile)
+    profile, experiment, rendered = _render(spec, cluster, overrides)
     connection = Cluster.connect(profile.namespace or experiment.metadata.namespace, context)
     if profile.store.is_bucket:
         rendered.cargo.upload(profile.store.configured())
