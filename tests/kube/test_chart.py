@@ -51,7 +51,9 @@ def test_on_an_empty_cluster_it_installs_upgrades_and_uninstalls(
             reconciler.reconcile_all()
             return cluster.get("experiment", "study")["status"]["reason"]
 
-        assert reason() == "KubeRayMissing" and "KubeRay" in why_not_running("study", path)[0]
+        assert (
+            reason() == "KubeRayMissing" and "KubeRay" in why_not_running("study", path).reasons[0]
+        )
         refused = command("submit", write(tmp_path / "s.json", sample("s")), "--cluster", path)
         assert refused.status == 1 and "KubeRay is not installed" in refused.stderr
         assert selftest.main(path) == 1 and "FAILED: KubeRay" in capsys.readouterr().out

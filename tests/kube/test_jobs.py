@@ -10,6 +10,7 @@ from rlfleet.kube.api import Cluster
 from rlfleet.kube.diagnosis import why_not_running
 from tests.kube.samples import ON_GPUS, PROFILE, rendered, sample, write
 from tests.support.control_plane import resource
+from tests.support.invented import beat, invent, seeds
 from tests.support.programs import ROOT, wait_for
 from tests.support.ray_pods import ray_pod, submitter_job, templates
 from tests.support.studies import command
@@ -140,11 +141,11 @@ def test_submit_restarts_a_failed_job_and_replaces_an_earlier_one(cluster, profi
 
 def test_status_gives_the_schedulers_reason(cluster, profile, submit):
     name = submit()
-    assert "KubeRay has not picked the job up" in why_not_running("study", profile)[0]
+    assert "KubeRay has not picked the job up" in why_not_running("study", profile).reasons[0]
     cluster.set_status("rayjob", name, {"jobDeploymentStatus": "Initializing"})
     worker = pods_of(cluster.get("rayjob", name))[1]
     cluster.create(worker, worker)
-    reasons = wait_for(lambda: why_not_running("study", profile), "the scheduler")
+    reasons = wait_for(lambda: why_not_running("study", profile).reasons, "the scheduler")
     assert reasons[0].startswith("The worker fits no node: ") and "nodes" in reasons[0]
 
 
@@ -170,7 +171,7 @@ def test_status_gives_the_kubelets_reason(cluster, profile, submit, state, expec
     cluster.create(head)
     container = {"name": "ray", "image": "", "imageID": "", "ready": False, "restartCount": 0}
     cluster.set_status("pod", "head", {"containerStatuses": [container | {"state": state}]})
-    assert why_not_running("study", profile) == [f"The head {expected}"]
+    assert why_not_running("study", profile).reasons == [f"The head {expected}"]
 
 
 def test_status_tells_of_a_refused_pod_a_queue_and_an_end(cluster, profile, submit):
@@ -179,22 +180,66 @@ def test_status_tells_of_a_refused_pod_a_queue_and_an_end(cluster, profile, subm
     subject = {"kind": "Job", "name": name, "namespace": cluster.namespace}
     event = {"type": "Warning", "reason": "FailedCreate", "message": "exceeded quota"}
     cluster.create(resource("v1", "Event", "refused", involvedObject=subject, **event))
-    assert why_not_running("study", profile) == ["FailedCreate: exceeded quota"]
+    assert why_not_running("study", profile).reasons == ["FailedCreate: exceeded quota"]
     cluster.set_status("rayjob", name, {"jobStatus": "RUNNING"})
-    assert why_not_running("study", profile) == []
+    assert why_not_running("study", profile).reasons == []
     cluster.kubectl("patch", "rayjob", name, "--type=merge", "-p", '{"spec": {"suspend": true}}')
-    assert "queue" in why_not_running("study", profile)[0]
+    assert "queue" in why_not_running("study", profile).reasons[0]
     lost = {"jobDeploymentStatus": "Failed", "reason": "JobStatusCheckTimeoutExceeded"}
     cluster.set_status("rayjob", name, lost)
-    (reason,) = why_not_running("study", profile)
+    (reason,) = why_not_running("study", profile).reasons
     assert lost["reason"] in reason and "submit it again" in reason
     assert command("logs", "study", "--cluster", profile) == (1, "", reason + "\n")
 
 
-def test_the_status_command_explains_a_job_that_is_not_in_the_store_yet(profile, submit, store):
+def test_the_status_command_explains_a_job_that_is_not_in_the_store_yet(
+    cluster, profile, submit, store
+):
+    def status(*more):
+        finished = command("status", "study", "--cluster", profile, "--store", store, *more)
+        assert (finished.status, finished.stdout) == (1, "")
+        assert "has written nothing" in finished.stderr
+        return finished.stderr
+
+    assert "has no job for 'study'" in status("--watch")
+    name = submit()
+    assert "KubeRay has not picked the job up" in status()
+    assert "The namespace elsewhere has no job" in status("-n", "elsewhere")
+    assert "Cannot find a cluster" in status("--context", "misspelt")
+    cluster.set_status("rayjob", name, {"jobDeploymentStatus": "Initializing"})
+    assert len(status().splitlines()) == 1
+    cluster.set_status("rayjob", name, {"jobDeploymentStatus": "Failed"})
+    assert "The job failed" in status("--watch")
+
+
+def test_the_status_command_reads_the_profiles_store_and_watches_the_job_not_an_earlier_one(
+    cluster, profile, submit, s3_store, monkeypatch
+):
+    experiment = invent(s3_store, seeds([1]))
+    job = beat(experiment, {}, "done", age=3600).job  # one key, so the newest is never in doubt
+    write(profile, PROFILE | {"namespace": cluster.namespace, "store": {"url": s3_store}})
+    name, words = submit(), ("status", "study", "--cluster", profile)
+    earlier = command(*words)
+    assert "from an earlier one" in earlier.stderr and "1 of 1 run finished" in earlier.stdout
+
+    cluster.set_status("rayjob", name, {"jobDeploymentStatus": "Failed"})
+    failed = command(*words, "--watch")
+    assert (failed.status, failed.stdout) == (1, "") and "before it wrote" in failed.stderr
+
+    def life():
+        yield  # nothing has changed
+        cluster.set_status("rayjob", name, {"jobDeploymentStatus": "Running"})
+        beat(experiment, {}, age=-60, job=job)  # which starts now
+        yield
+        beat(experiment, {}, "failed", age=-60, job=job)
+        yield
+
     submit()
-    finished = command("status", "study", "--cluster", profile, "--store", store)
-    assert "KubeRay has not picked the job up" in finished.stderr
+    steps = life()
+    monkeypatch.setattr("rlfleet.cli.commands.status.sleep", lambda _: next(steps))
+    watched = command(*words, "--watch")
+    assert watched.status == 1 and ": failed" in watched.stdout.splitlines()[0]
+    assert watched.stderr.count("KubeRay has not picked the job up") == 1
 
 
 def test_logs_follow_through_a_cut_stream_and_a_retry(cluster, profile, submit, monkeypatch):
@@ -230,7 +275,7 @@ def test_logs_follow_through_a_cut_stream_and_a_retry(cluster, profile, submit, 
 def test_a_cluster_that_refuses_is_down_or_is_unknown_gives_one_line(cluster, profile, monkeypatch):
     def refusal():
         finished = command("cancel", "study", "--cluster", profile)
-        assert finished.stderr.splitlines() == why_not_running("study", profile)
+        assert finished.stderr.splitlines() == why_not_running("study", profile).reasons
         return finished.status, finished.stderr
 
     kubeconfig = cluster.as_account("rlfleet-runner").kubeconfig

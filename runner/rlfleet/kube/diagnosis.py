@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from rlfleet.errors import RlfleetError
 from rlfleet.kube import names
@@ -23,17 +24,26 @@ _WAITING = {
 _EVENTS_SHOWN = 3
 
 
-def why_not_running(name: str, profile: Path, context: str | None = None) -> list[str]:
-    """Asks the cluster. There is nothing to say of a job that is running well, or complete."""
-    namespace = load_profile(profile).namespace
+class Diagnosis(NamedTuple):
+    reasons: list[str]
+    """There are none for a job that is running well, or complete."""
+    job: Job | None = None
+
+
+def why_not_running(
+    name: str, profile: Path, context: str | None = None, namespace: str | None = None
+) -> Diagnosis:
+    """Asks the cluster. One that does not answer is a reason too."""
+    namespace = namespace or load_profile(profile).namespace
     try:
         cluster = Cluster.connect(namespace, context)
         if not cluster.serves(RAY_JOBS):
-            return [NO_KUBERAY]
-        jobs = jobs_of(cluster, name)
-        return obstacles(cluster, jobs[-1]) if jobs else [why_no_job(cluster, name)]
+            return Diagnosis([NO_KUBERAY])
+        if jobs := jobs_of(cluster, name):
+            return Diagnosis(obstacles(cluster, jobs[-1]), jobs[-1])
+        return Diagnosis([why_no_job(cluster, name)])
     except RlfleetError as error:
-        return [str(error)]
+        return Diagnosis([str(error)])
 
 
 def why_no_job(cluster: Cluster, name: str) -> str:

@@ -8,11 +8,13 @@ from enum import StrEnum
 from rlfleet.kube import names
 from rlfleet.kube.api import CONFIG_MAPS, NETWORK_POLICIES, PODS, RAY_JOBS, Cluster
 from rlfleet.settings import Json
+from rlfleet.store.records import Heartbeat
 
 NO_KUBERAY = (
     "KubeRay is not installed: the cluster has no rayjobs.ray.io. "
     "Install the operator, version 1.7 or later."
 )
+_CLOCK_SKEW_SECONDS = 5
 
 
 class Phase(StrEnum):
@@ -70,6 +72,10 @@ class Job:
                 return Phase.RUNNING
             case _:
                 return Phase.PENDING
+
+    def wrote(self, heartbeat: Heartbeat | None) -> bool:
+        """False for the heartbeat of an earlier job."""
+        return heartbeat is not None and heartbeat.started > self.created - _CLOCK_SKEW_SECONDS
 
     def pods(self, cluster: Cluster) -> list[Json]:
         """Oldest first."""

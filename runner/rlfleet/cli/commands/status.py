@@ -2,19 +2,22 @@
 
 import shutil
 import sys
+from collections.abc import Callable
+from functools import partial
 from time import sleep, time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rlfleet.cli.app import READING, Name, StoreOption, app
-from rlfleet.cli.cluster_options import OptionalProfile
+from rlfleet.cli.cluster_options import Context, Namespace, OptionalProfile
 from rlfleet.cli.tables import Format, FormatOption, print_rows
-from rlfleet.errors import InputError
+from rlfleet.errors import InputError, RlfleetError
 from rlfleet.report.tabular import as_json, count, duration
 from rlfleet.settings import Json
 
 if TYPE_CHECKING:
+    from rlfleet.kube.diagnosis import Diagnosis
     from rlfleet.report.status import Status
     from rlfleet.store import Store
 
@@ -66,6 +69,8 @@ def status(
     runs: Annotated[bool, typer.Option("--runs", help="List every run, however many.")] = False,
     form: FormatOption = Format.table,
     cluster: OptionalProfile = None,
+    namespace: Namespace = None,
+    context: Context = None,
 ) -> None:
     """Show progress, return, speed and ETA, for each run and overall."""
     from rlfleet.cli.screen import screen
@@ -76,12 +81,12 @@ def status(
         from rlfleet.kube.profile import load_profile
 
         store = store or load_profile(cluster).store.configured()
-        # First, since a job that never started has left nothing in the store.
-        for reason in (reasons := why_not_running(name, cluster)):
-            print(reason, file=sys.stderr)
-    opened = Store.open(store)
-    if cluster and reasons:
-        _wait_for_start(opened, name, watch)
+        diagnose = partial(why_not_running, name, cluster, context, namespace)
+        opened = _meet_job(diagnose, store, name, watch)
+    elif namespace or context:
+        raise InputError("--namespace and --context need --cluster PROFILE.")
+    else:
+        opened = Store.open(store)
     now = _follow(opened, name) if watch else _read(opened, name)
     if form is Format.json:
         stages = [{"name": each.name, **each.row(), "rows": each.rows()} for each in now.stages]
@@ -100,16 +105,36 @@ def _read(store: "Store", name: str) -> "Status":
     return read_status(store.experiments.open(name))
 
 
-def _wait_for_start(store: "Store", name: str, watch: bool) -> None:
+def _meet_job(
+    diagnose: "Callable[[], Diagnosis]", location: str, name: str, watch: bool
+) -> "Store":
+    """Says what holds the cluster's job up. With `watch`, waits until it starts or gives up."""
+    from rlfleet.kube.jobs import Phase
+    from rlfleet.store import Store
+
+    said: list[str] = []
     while True:
+        reasons, job = diagnose()
+        for reason in reasons:  # first, since the store may be out of reach from here
+            if reason not in said:
+                print(reason, file=sys.stderr)
+        store, said = Store.open(location), reasons
         try:
-            store.experiments.open(name)
-            return
+            experiment = store.experiments.open(name)
         except InputError:
-            if not watch:
-                print(f"'{name}' has written nothing to {store.url} yet.", file=sys.stderr)
-                raise typer.Exit(1) from None
+            experiment = None
+        has_begun = job and experiment and job.wrote(experiment.heartbeat())
+        is_due = job and not job.phase.is_final and not has_begun
+        if not (watch and is_due):
+            break
         sleep(_WATCH_SECONDS)
+    if experiment is None:
+        raise RlfleetError(f"'{name}' has written nothing to {store.url} yet.")
+    if job and not has_begun and job.phase is not Phase.COMPLETE:
+        if watch:  # however well an earlier job did
+            raise RlfleetError("The job failed before it wrote anything.")
+        print("The job has written nothing yet. This is from an earlier one.", file=sys.stderr)
+    return store
 
 
 def _follow(store: "Store", name: str) -> "Status":

@@ -4,6 +4,7 @@ import logging
 import time
 
 from rlfleet.errors import InputError, StoreError
+from rlfleet.kube.jobs import Job
 from rlfleet.kube.profile import StoreProfile
 from rlfleet.store import Store
 from rlfleet.store.records import Heartbeat, Progress
@@ -11,7 +12,6 @@ from rlfleet.store.records import Heartbeat, Progress
 log = logging.getLogger(__name__)
 
 _REST_SECONDS = 60
-_CLOCK_SKEW_SECONDS = 5
 
 
 class Heartbeats:
@@ -20,7 +20,7 @@ class Heartbeats:
         self._store: Store | None = None
         self._resting_until = 0.0
 
-    def latest(self, experiment: str, since: float) -> Heartbeat | None:
+    def latest(self, experiment: str, job: Job) -> Heartbeat | None:
         """None if there is none yet. A store that is down must not hold up the controller."""
         if self._url is None or time.monotonic() < self._resting_until:
             return None
@@ -33,7 +33,7 @@ class Heartbeats:
             log.warning("Progress is not known. %s", error)
             self._resting_until = time.monotonic() + _REST_SECONDS
             return None
-        return heartbeat if heartbeat and heartbeat.started > since - _CLOCK_SKEW_SECONDS else None
+        return heartbeat if job.wrote(heartbeat) else None
 
 
 def summary(heartbeat: Heartbeat) -> str | None:

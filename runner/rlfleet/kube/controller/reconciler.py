@@ -105,7 +105,7 @@ class Reconciler:
         if phase is Phase.COMPLETE:
             progress = "100%"
         elif phase in (Phase.RUNNING, Phase.FAILED):
-            heartbeat = self._heartbeats.latest(name, job.created)
+            heartbeat = self._heartbeats.latest(name, job)
             progress = (heartbeat and summary(heartbeat)) or progress
             if phase is Phase.FAILED and heartbeat and heartbeat.cause:
                 message = f"{heartbeat.cause}\n{message}"
