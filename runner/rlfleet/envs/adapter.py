@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rlfleet.envs.simulator import EnvFault, Simulator, Step
+from rlfleet.envs.simulator import EnvFault, Simulator, Step, check_finite
 from rlfleet.envs.spaces import Space, Spaces
 from rlfleet.errors import describe
 from rlfleet.state import Array, State
@@ -52,11 +52,11 @@ class Adapter(Simulator):
                 observation, _ = self._envs[slot].reset(seed=int(seed))
                 self._latest[slot] = self.spaces.observation.flatten(observation)
             self._seeds[slot], self._actions[slot] = seed, []
-        return _finite(self._latest[slots], slots, "The environment returned an observation")
+        return check_finite(self._latest[slots], slots, "The environment returned an observation")
 
     def step(self, slots: Array, actions: Array) -> Step:
         # Some simulators hang or crash the process on NaN.
-        actions = _finite(actions.copy(), slots, "The policy diverged: it chose an action")
+        actions = check_finite(actions.copy(), slots, "The policy diverged: it chose an action")
         rewards = np.empty(len(slots))
         terminated, truncated = np.empty((2, len(slots)), bool)
         metrics = {name: np.empty(len(slots)) for name in self._metrics}
@@ -72,8 +72,8 @@ class Adapter(Simulator):
                 with blaming(slot, "in step"):
                     raise
             self._actions[slot].append(actions[row])
-        _finite(rewards, slots, "The environment returned a reward")
-        observations = _finite(
+        check_finite(rewards, slots, "The environment returned a reward")
+        observations = check_finite(
             self._latest[slots], slots, "The environment returned an observation"
         )
         return Step(observations, rewards, terminated, truncated, metrics)
@@ -87,12 +87,9 @@ class Adapter(Simulator):
             "observations": self._latest[slots],
         }
 
-    @staticmethod
-    def part_of(state: State, rows: slice) -> State:
-        """What `save` would have given for some of the same slots."""
+    def part_of(self, state: State, rows: slice) -> State:
         first, last = state["lengths"][: rows.start].sum(), state["lengths"][: rows.stop].sum()
-        by_slot = {name: values[rows] for name, values in state.items()}
-        return by_slot | {"actions": state["actions"][first:last]}
+        return super().part_of(state, rows) | {"actions": state["actions"][first:last]}
 
     def restore(self, slots: Array, state: State) -> Array:
         self.reset(slots, state["seeds"].tolist())
@@ -119,10 +116,3 @@ def picture_of(env: Any, slot: int) -> Array:
         if frame.ndim != 3:
             raise ValueError("render_mode='rgb_array' should give a picture")
     return frame
-
-
-def _finite(values: Array, slots: Array, what: str) -> Array:
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
-        row = np.argwhere(~np.isfinite(values))[0, 0]
-        raise EnvFault(f"{what} that is NaN or infinite.", int(slots[row]))
-    return values

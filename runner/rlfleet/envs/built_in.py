@@ -9,6 +9,13 @@ CLASSIC = {
 }
 """Stand in for Gymnasium's own, unless there are arguments, wrappers or pictures to draw."""
 
+LOCOMOTION = {
+    f"{body}-v{version}": f"rlfleet.envs.locomotion:{body}"
+    for body in ("HalfCheetah", "Hopper", "Swimmer", "Walker2d")
+    for version in (4, 5)
+}
+"""Likewise, unless there are metrics to collect. Their physics still takes a slot at a time."""
+
 OWN = {
     "rlfleet/LQG-v0": "rlfleet.envs.lqg:LQG",
     "rlfleet/LeftTurn-v0": "rlfleet.envs.driving.left_turn:LeftTurn",

@@ -6,8 +6,9 @@ from contextlib import closing
 from typing import Any
 
 from rlfleet.envs.adapter import Adapter
-from rlfleet.envs.built_in import CLASSIC, OWN, TEAMS
+from rlfleet.envs.built_in import CLASSIC, LOCOMOTION, OWN, TEAMS
 from rlfleet.envs.catalogue import check_names, depends_on_history, make_env, names_user_code
+from rlfleet.envs.families import load_family
 from rlfleet.envs.simulator import Simulator
 from rlfleet.envs.spaces import Spaces
 from rlfleet.envs.spec import EnvSpec
@@ -48,11 +49,16 @@ def make_simulator(
 ) -> Simulator:
     if _is_built_in_team(env):
         raise RlfleetError(f"{env.id} is a team environment, and this work is for a single agent.")
+    simulator: Simulator
     if is_batched(env) and not (render and env.id in CLASSIC):
-        simulator: Simulator = resolve((CLASSIC | OWN)[env.id])(slots, **env.kwargs)
-        return simulator
-    make = functools.partial(make_env, env, render=render)
-    return Adapter(make, slots, metrics, fresh_each_episode=depends_on_history(env))
+        simulator = resolve((CLASSIC | OWN)[env.id])(slots, **env.kwargs)
+    elif env.id in LOCOMOTION and not (env.kwargs or env.wrappers or metrics or render):
+        load_family(env.id)
+        simulator = resolve(LOCOMOTION[env.id])(slots, env)
+    else:
+        make = functools.partial(make_env, env, render=render)
+        simulator = Adapter(make, slots, metrics, fresh_each_episode=depends_on_history(env))
+    return simulator
 
 
 def make_team_simulator(

@@ -29,6 +29,13 @@ class EnvFault(RlfleetError):
         self.slot = slot
 
 
+def check_finite(values: Array, slots: Array, what: str) -> Array:
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        row = np.argwhere(~np.isfinite(values))[0, 0]
+        raise EnvFault(f"{what} that is NaN or infinite.", int(slots[row]))
+    return values
+
+
 class Slots(ABC):
     """Independent copies of one environment, in numbered slots. None resets by itself.
 
@@ -42,6 +49,10 @@ class Slots(ABC):
     @abstractmethod
     def restore(self, slots: Array, state: State) -> Array:
         """Continues saved episodes. Returns, as [slots] bool, where that was exact."""
+
+    def part_of(self, state: State, rows: slice) -> State:
+        """What `save` would have given for some of the same slots."""
+        return {name: values[rows] for name, values in state.items()}
 
     def render(self, slot: int) -> Array:
         """A [height, width, 3] uint8 picture."""

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import pickle
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from rlfleet.envs.adapter import Adapter
 from rlfleet.envs.hosts import Host, Reply, start_host
 from rlfleet.envs.make import make_simulator
 from rlfleet.envs.simulator import EnvFault, Simulator, Step
@@ -22,7 +22,7 @@ Calls = Mapping[int, tuple[Any, ...]]
 
 
 class Spread(Simulator):
-    """Behaves and saves exactly as one `Adapter` does. Each host holds a range of the slots."""
+    """Behaves and saves exactly as one simulator does. Each host holds a range of the slots."""
 
     def __init__(self, env: EnvSpec, slots: int, metrics: Sequence[str], workers: int) -> None:
         workers = min(workers, slots)
@@ -40,22 +40,19 @@ class Spread(Simulator):
             raise
 
     def reset(self, slots: Array, seeds: Sequence[int]) -> Array:
-        calls = {host: (Adapter.reset, own, seeds[rows]) for host, own, rows in self._route(slots)}
+        calls = {host: _ask("reset", own, seeds[rows]) for host, own, rows in self._route(slots)}
         return np.concatenate(self._call(calls))
 
     def step(self, slots: Array, actions: Array) -> Step:
-        calls = {host: (Adapter.step, own, actions[rows]) for host, own, rows in self._route(slots)}
+        calls = {host: _ask("step", own, actions[rows]) for host, own, rows in self._route(slots)}
         return joined(self._call(calls))  # type: ignore[no-any-return]
 
     def save(self, slots: Array) -> State:
-        calls = {host: (Adapter.save, own) for host, own, _ in self._route(slots)}
+        calls = {host: _ask("save", own) for host, own, _ in self._route(slots)}
         return joined(self._call(calls))  # type: ignore[no-any-return]
 
     def restore(self, slots: Array, state: State) -> Array:
-        calls = {
-            host: (Adapter.restore, own, Adapter.part_of(state, rows))
-            for host, own, rows in self._route(slots)
-        }
+        calls = {host: (_restore, own, state, rows) for host, own, rows in self._route(slots)}
         return np.concatenate(self._call(calls))
 
     def begin(self, calls: Calls) -> Callable[[], list[Any]]:
@@ -91,6 +88,14 @@ class Spread(Simulator):
             if error is not None:
                 raise RlfleetError(error)
         return [reply.result for reply in replies]
+
+
+def _ask(method: str, *arguments: Any) -> tuple[Any, ...]:
+    return (operator.methodcaller(method, *arguments),)
+
+
+def _restore(simulator: Simulator, slots: Array, state: State, rows: slice) -> Array:
+    return simulator.restore(slots, simulator.part_of(state, rows))
 
 
 def joined(parts: Sequence[Any]) -> Any:
