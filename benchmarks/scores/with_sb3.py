@@ -1,6 +1,8 @@
-"""Stable-Baselines3's DQN on the settings of dqn-cartpole.yaml, scored on the same episodes.
+"""Stable-Baselines3 on the settings of a spec in this folder, scored on the same episodes.
 
-python benchmarks/scores/sb3_dqn.py [SEED...]
+python benchmarks/scores/with_sb3.py SPEC [SEED...]
+
+It passes on plain settings only: no `normalize`, schedule or action noise.
 """
 
 import sys
@@ -8,11 +10,12 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import stable_baselines3
 import torch
 import yaml
-from stable_baselines3 import DQN
+from stable_baselines3.common.env_util import make_vec_env
 
-from rlfleet.algorithms.settings.dqn import DQNSettings
+from rlfleet.algorithms.settings.base import settings_type
 
 FIRST_EPISODE, EPISODES = 1_000_000, 100
 
@@ -31,16 +34,18 @@ def score(model, env_id):
     return total / EPISODES
 
 
-def main():
+def main(spec, *seeds):
     torch.set_num_threads(1)
-    spec = yaml.safe_load(Path(__file__).with_name("dqn-cartpole.yaml").read_text())
-    train = spec["spec"]["stages"][0]["train"]
-    params = DQNSettings.parse(train["params"]).written()
-    for seed in map(int, sys.argv[1:] or range(train["seeds"])):
-        model = DQN("MlpPolicy", train["env"], seed=seed, device="cpu", **params)
+    train = yaml.safe_load(Path(spec).read_text())["spec"]["stages"][0]["train"]
+    algorithm = getattr(stable_baselines3, train["algorithm"].upper())
+    params = settings_type(train["algorithm"]).parse(train["params"]).written()
+    n_envs = params.pop("n_envs", 1)
+    for seed in map(int, seeds or range(train["seeds"])):
+        envs = make_vec_env(train["env"], n_envs)
+        model = algorithm("MlpPolicy", envs, seed=seed, device="cpu", **params)
         model.learn(int(float(train["steps"])))
         print(f"seed {seed}: {score(model, train['env']):.1f}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
