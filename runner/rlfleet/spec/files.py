@@ -106,9 +106,11 @@ class Files:
         known = [*self._content, *self._in_store]
         paths = [path for path in known if path == entry or path.startswith(f"{entry}/")]
         if not paths and self._folder and (self._folder / entry).is_dir():
-            for directory, folders, names in os.walk(self._folder / entry):
+            for directory, folders, names in os.walk(self._folder / entry, followlinks=True):
                 folders[:] = [each for each in folders if not each.startswith((".", "__pycache__"))]
                 inside = Path(directory).relative_to(self._folder)
+                if any((self._folder / above).samefile(directory) for above in inside.parents):
+                    raise Mistake(f"has a link that leads in a circle: {inside}", value=entry)
                 paths += [(inside / name).as_posix() for name in names if not name.startswith(".")]
                 if len(paths) > limits.CODE_FILES:
                     break  # `code` refuses this many
