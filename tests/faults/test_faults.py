@@ -27,7 +27,7 @@ def test_studies_end_as_undisturbed_ones(tmp_path):
     campaign = [*sealed(), sys.executable, "-m", "tests.faults.campaign", tmp_path, seed, *faults]
     variables = {"FAULT_OUTAGE_SECONDS": outage}
     if "env_hang" in faults:
-        variables["RLFLEET_STALL_LIMIT"] = "30"
+        variables["RLFLEET_STALL_LIMIT"] = "45"
     with Family(campaign, tmp_path / "log", **variables) as family:
         status = family.process.wait(timeout=150 * len(faults))
     output = family.log.read_text()

@@ -5,16 +5,18 @@ import shutil
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import rlfleet
 from rlfleet.errors import StoreError
 from rlfleet.hashing import sha256
+from rlfleet.stages.train.shelf import shelve
 from rlfleet.store import Store
 from rlfleet.store.folder import STAGING, Folder
 from rlfleet.store.garbage import collect_garbage
 from rlfleet.store.notices import NOTICE_SECONDS
-from rlfleet.store.records import Record, Snapshot, stamp
+from rlfleet.store.records import AgentRecord, Record, Snapshot, stamp
 from rlfleet.store.repair import damaged_results
 from rlfleet.store.reports import leave_report, newest_report
 from rlfleet.store.tasks import Attempt
@@ -345,6 +347,18 @@ def test_pull_leaves_out_a_damaged_result_and_says_so(store, tmp_path):
     finished = command("pull", "study", "--store", store, "--output", tmp_path / "copy")
     assert (finished.status, "checksum" in finished.stderr) == (1, True)
     assert sum(bool(entry.record) for entry in entries(tmp_path / "copy")) == 1
+
+
+def test_a_checkpoint_that_was_once_the_best_outlives_its_attempt(store):
+    """A twin attempt on other hardware may have found no better one."""
+    opened = Store.open(store, create=True)
+    attempt, files = opened.tasks.attempt("task"), {}
+    agent = AgentRecord(name="agent_0", env={}, blueprint={}, checkpoints=())
+    for step, score in enumerate([5, 9, 1, 1, 1], start=1):
+        agent = shelve(agent, attempt, step, score, [step - 1, step], lambda: {"w": np.zeros(1)})
+        files[step] = agent.checkpoints[-1].file
+    attempt.tidy_up(Record(task="task", status="done", agents=(agent,)))
+    assert [step for step, file in files.items() if file.key in keys(store)] == [1, 2, 4, 5]
 
 
 def test_keep_checkpoints_keeps_the_newest_and_the_best(store):

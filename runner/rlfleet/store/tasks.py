@@ -101,6 +101,7 @@ class Attempt:
         self._backend, self.task, self._name = backend, task, stamp()
         self._points: list[tuple[str, Record]] = []
         self._disposable: set[str] = set()
+        self._spared: set[str] = set()
         self.written: dict[str, File] = {}
 
     def write(self, name: str, data: bytes) -> File:
@@ -116,8 +117,12 @@ class Attempt:
 
     def discard(self, file: File) -> None:
         """Has `file` deleted once no kept resume point names it, if this attempt wrote it."""
-        if f"/{self._name}/" in file.key:
+        if f"/{self._name}/" in file.key and file.key not in self._spared:
             self._disposable.add(file.key)
+
+    def spare(self, file: File) -> None:
+        """Makes a later `discard` of `file` do nothing."""
+        self._spared.add(file.key)
 
     def save_point(self, record: Record) -> None:
         key = f"points/{self.task}/{record.step:015d}-{stamp()}.json"

@@ -28,12 +28,14 @@ def shelve(
         by_step[step] = by_step[step].model_copy(update={"score": score})
     elif step not in by_step and (step == best or step in scheduled):
         by_step[step] = write_checkpoint(attempt, agent.name, step, weights(), score)
+    if best is not None:
+        # A former best is left to `gc`: a twin attempt on other hardware may still name it.
+        attempt.spare(by_step[best].file)
     kept = []
     for checkpoint in by_step.values():
         if checkpoint.step == best or checkpoint.step in scheduled:
             kept.append(checkpoint)
-        elif checkpoint.step != agent.best:
-            # A former best is left to `gc`: a twin attempt on other hardware may still name it.
+        else:
             attempt.discard(checkpoint.file)
     latest = agent.score if score is None else score
     return agent.model_copy(update={"checkpoints": tuple(kept), "best": best, "score": latest})
