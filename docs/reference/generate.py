@@ -2,7 +2,9 @@
 
 import inspect
 import json
+from enum import Enum
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 import typer.main
 from pydantic import BaseModel
@@ -29,6 +31,30 @@ def nested_models(field):
     return [model for model in models if model is not StageEntry]
 
 
+def with_choices(meaning, choices):
+    """Adds the words that a key or an option takes, unless its description has them all."""
+    quoted = [f"`{each}`" for each in choices]
+    if all(each in meaning for each in quoted):
+        return meaning
+    return f"{meaning} Choices: {', '.join(quoted)}."
+
+
+def field_meaning(field):
+    literals = [
+        each for each in annotations_within(field.annotation) if get_origin(each) is Literal
+    ]
+    words = [word for each in literals for word in get_args(each) if isinstance(word, str)]
+    return with_choices(field.description or "", words)
+
+
+def option_meaning(option):
+    meaning = option.help or ""
+    if isinstance(option.default, Enum):
+        choices = [each.value for each in type(option.default)]
+        return f"{with_choices(meaning, choices)} By default `{option.default.value}`."
+    return f"Required. {meaning}" if option.required else meaning
+
+
 def field_rows(model, prefix="", defaults=None, seen=()):
     for name, field in model.model_fields.items():
         key, nested = prefix + (field.alias or name), nested_models(field)
@@ -41,7 +67,7 @@ def field_rows(model, prefix="", defaults=None, seen=()):
             shown = ""
         else:
             shown = f"`{json.dumps(to_jsonable_python(default))}`"
-        yield [f"`{key}`", shown, field.description or ""]
+        yield [f"`{key}`", shown, field_meaning(field)]
         # These are the same wherever they occur, and spec.md explains them.
         if nested and name not in ("env", "agents") and nested[0] not in seen:
             inner = default if isinstance(default, BaseModel) else None
@@ -58,7 +84,7 @@ def command_section(name, command):
     arguments = [each for each in command.params if each.param_type_name == "argument"]
     usage = " ".join(["rlfleet", name, *(each.metavar or each.name.upper() for each in arguments)])
     rows = [
-        [f"`{' / '.join(each.opts + each.secondary_opts)}`", each.help or ""]
+        [f"`{' / '.join(each.opts + each.secondary_opts)}`", option_meaning(each)]
         for each in command.params
         if each not in arguments
     ]
@@ -70,7 +96,7 @@ def pages():
     commands = typer.main.get_command(complete_app()).commands
     durations = [[f"`{each.variable}`", f"{each.default:g}", each.meaning] for each in timeouts.ALL]
     sections = {
-        ("spec.md", "The experiment file"): [
+        ("spec.md", "Keys of the experiment file"): [
             section("`metadata`", Metadata),
             section("`spec`", Spec),
             *(section(f"Stage `{kind}`", STAGES.load(kind)) for kind in STAGES.built_in),
