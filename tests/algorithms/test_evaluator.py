@@ -19,7 +19,7 @@ def population(env, members, **options):
 
 
 def test_short_episodes_are_not_favoured(monkeypatch):
-    monkeypatch.setattr(evaluator, "_ADAPTER_SLOTS", 4)
+    monkeypatch.setattr(evaluator, "ADAPTER_SLOTS", 4)
     played = play(COUNTDOWN, agent(COUNTDOWN).alone(), range(10))
     assert played.returns.tolist() == played.lengths.tolist() == [[1, 100] * 5]
 
@@ -79,7 +79,7 @@ def test_an_action_that_is_not_finite_spoils_only_its_own_episodes():
 
 
 def test_a_failing_environment_names_the_member(monkeypatch):
-    monkeypatch.setattr(evaluator, "_ADAPTER_SLOTS", 4)
+    monkeypatch.setattr(evaluator, "ADAPTER_SLOTS", 4)
     env = EnvSpec.parse(toy("Countdown", fails_on=10))
     with pytest.raises(MemberFault, match="broken") as raised:
         play(env, population(env, 4), np.arange(0, 16, 2).reshape(4, 2))

@@ -11,8 +11,9 @@ from torch import Tensor
 from rlfleet.algorithms.action_noise import NormalNoise, OrnsteinUhlenbeckNoise
 from rlfleet.algorithms.base import Cohort
 from rlfleet.algorithms.encoder import Encoder
-from rlfleet.algorithms.off_policy import OffPolicy, Sample, Trainable
+from rlfleet.algorithms.off_policy import OffPolicy, Sample
 from rlfleet.algorithms.settings.actor_critic import ActorCriticSettings
+from rlfleet.algorithms.trainable import Trainable
 from rlfleet.envs.training import Transition
 from rlfleet.nets.mlp import Mlp
 from rlfleet.nets.parameters import Weights

@@ -190,6 +190,12 @@ class Learner(Algorithm[S]):
         self.envs.close()
 
 
+def known_means(values: Array) -> Array:
+    """From several of each member's scalars [members, count] to one, leaving out the NaNs."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.nansum(values, axis=1) / (~np.isnan(values)).sum(axis=1))
+
+
 def inherit(agents: Agents, member: int, parent: State) -> None:
     """Overwrites those of a member's weights that `parent` has."""
     for name in agents.weights.keys() & parent.keys():

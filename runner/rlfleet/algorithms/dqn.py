@@ -9,8 +9,9 @@ from torch import Tensor
 
 from rlfleet.algorithms.base import Cohort, Scalars
 from rlfleet.algorithms.heads.greedy import ActionValues, epsilon_greedy
-from rlfleet.algorithms.off_policy import OffPolicy, Sample, Trainable
+from rlfleet.algorithms.off_policy import OffPolicy, Sample
 from rlfleet.algorithms.settings.dqn import DQNSettings
+from rlfleet.algorithms.trainable import Trainable
 from rlfleet.envs.training import Transition
 from rlfleet.nets.parameters import Weights
 from rlfleet.state import Array, State

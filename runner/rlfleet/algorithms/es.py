@@ -22,7 +22,6 @@ from rlfleet.seeding import derive, generator
 from rlfleet.state import Array, Parts, State
 
 _BLOCK_VALUES = 8 << 20  # perturbations are played in blocks of at most this many numbers
-_INHERITED_COUNT = 1e4  # the weight of a parent's statistics, in observations
 
 
 def pair_weights(returns: Array) -> Array:
@@ -137,9 +136,8 @@ class ES(Algorithm[ESSettings]):
     def start_from(self, member: int, parent: State) -> None:
         super().start_from(member, parent)
         if OBSERVATION_MEAN in parent:
-            self._moments.mean[member] = parent[OBSERVATION_MEAN]
-            self._moments.variance[member] = np.square(parent[OBSERVATION_STD], dtype=np.float64)
-            self._moments.count[member] = _INHERITED_COUNT
+            variance = np.square(parent[OBSERVATION_STD], dtype=np.float64)
+            self._moments.inherit(member, parent[OBSERVATION_MEAN], variance)
 
     def parts(self) -> Parts:
         return {

@@ -4,24 +4,25 @@ Every member plays exactly the episodes that it is given, so short ones are not 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from rlfleet.algorithms.policy import Agents
 from rlfleet.envs.make import is_batched, make_simulator
 from rlfleet.envs.simulator import EnvFault, Simulator, Step
+from rlfleet.envs.spaces import Spaces
 from rlfleet.envs.spec import EnvSpec
 from rlfleet.errors import MemberFault, RlfleetError
 from rlfleet.seeding import generator
 from rlfleet.state import Array
 
 MAX_EPISODE_STEPS = 1_000_000
-_BATCHED_SLOTS, _ADAPTER_SLOTS = 16_384, 64
-_NOISE_STEPS = 32  # how many steps of noise an episode draws at a time
+_BATCHED_SLOTS, ADAPTER_SLOTS = 16_384, 64
+NOISE_STEPS = 32  # how many steps of noise an episode draws at a time
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,23 @@ class Episodes:
     lengths: Array
     metrics: dict[str, Array]
     """Sums over each episode."""
+
+    @classmethod
+    def blank(cls, shape: tuple[int, ...], metrics: Sequence[str]) -> Self:
+        unreported = {name: np.full(shape, math.nan) for name in metrics}
+        return cls(np.zeros(shape), np.zeros(shape, np.int64), unreported)
+
+    def add_metrics(self, where: tuple[Array, ...], reported: Mapping[str, Array]) -> None:
+        """A sum stays NaN until a step reports a value."""
+        for name in self.metrics.keys() & reported.keys():
+            so_far, values = self.metrics[name][where], reported[name]
+            added = np.where(np.isnan(so_far), 0, so_far) + values
+            self.metrics[name][where] = np.where(np.isnan(values), so_far, added)
+
+    def check_metrics(self, env: EnvSpec) -> None:
+        for name, sums in self.metrics.items():
+            if np.isnan(sums).all() and np.isfinite(self.returns).any():
+                raise RlfleetError(f"{env.id} never reported the metric '{name}' in its info.")
 
 
 class Moment(NamedTuple):
@@ -66,16 +84,12 @@ def play(
     """
     table = np.broadcast_to(seeds, (agents.members, np.shape(seeds)[-1]))
     members, episodes = table.shape
-    capacity = _BATCHED_SLOTS if is_batched(env) and not render else _ADAPTER_SLOTS
+    capacity = _BATCHED_SLOTS if is_batched(env) and not render else ADAPTER_SLOTS
     width = min(episodes, capacity)
     height = min(members, capacity // width)
-    played = Episodes(
-        np.zeros(table.shape),
-        np.zeros(table.shape, np.int64),
-        {name: np.full(table.shape, math.nan) for name in metrics},
-    )
+    played = Episodes.blank(table.shape, metrics)
     with closing(make_simulator(env, height * width, metrics=metrics, render=render)) as simulator:
-        _check_fit(agents, simulator, env)
+        check_fit(agents, simulator.spaces, env.id)
         for top in range(0, members, height):
             for left in range(0, episodes, width):
                 rows, columns = slice(top, top + height), slice(left, left + width)
@@ -84,17 +98,15 @@ def play(
                     block.play(top, left, played, horizon, watch)
                 except EnvFault as fault:
                     raise MemberFault(str(fault), top + fault.slot // block.width) from fault
-    for name, sums in played.metrics.items():
-        if np.isnan(sums).all() and np.isfinite(played.returns).any():
-            raise RlfleetError(f"{env.id} never reported the metric '{name}' in its info.")
+    played.check_metrics(env)
     return played
 
 
-def _check_fit(agents: Agents, simulator: Simulator, env: EnvSpec) -> None:
-    blueprint, (observation, action) = agents.policy.blueprint, simulator.spaces
+def check_fit(agents: Agents, spaces: Spaces, whose: str) -> None:
+    blueprint, (observation, action) = agents.policy.blueprint, spaces
     own = blueprint.observation.size, blueprint.action.action_size, blueprint.action.categories
     if own != (observation.size, action.action_size, action.categories):
-        raise RlfleetError(f"The agent was trained on other spaces than those of {env.id}.")
+        raise RlfleetError(f"The agent was trained on other spaces than those of {whose}.")
 
 
 class _Block:
@@ -134,8 +146,7 @@ class _Block:
             step = self._simulator.step(slots, actions)
             played.returns[members, episodes] += step.rewards
             played.lengths[members, episodes] += 1
-            for name in played.metrics.keys() & step.metrics.keys():
-                add_reported(played.metrics[name], (members, episodes), step.metrics[name])
+            played.add_metrics((members, episodes), step.metrics)
             if watch:
                 seen = observations[slots]
                 watch(
@@ -169,15 +180,9 @@ class _Block:
         policy, weights = self._acting_agents
         noise = None
         if self._streams:
-            if time % _NOISE_STEPS == 0:
-                self._noise = np.stack([policy.head.noise(s, _NOISE_STEPS) for s in self._streams])
-            noise = self._noise[self._stream_of[self._acting], time % _NOISE_STEPS]
+            if time % NOISE_STEPS == 0:
+                self._noise = np.stack([policy.head.noise(s, NOISE_STEPS) for s in self._streams])
+            noise = self._noise[self._stream_of[self._acting], time % NOISE_STEPS]
         seen = observations.reshape(*self._seeds.shape, -1)[self._acting]
         rows = np.searchsorted(self._acting, members)
         return np.asarray(policy.act(weights, seen, noise)[rows, slots % self.width])
-
-
-def add_reported(sums: Array, where: tuple[Array, ...], values: Array) -> None:
-    """Adds to sums that stay NaN until a step reports a value."""
-    so_far = sums[where]
-    sums[where] = np.where(np.isnan(values), so_far, np.where(np.isnan(so_far), 0, so_far) + values)

@@ -34,6 +34,10 @@ class RunningMoments(Composite):
         self.mean += shift * count / total
         self.variance[:], self.count[:] = squares / total, total
 
+    def inherit(self, member: int, mean: Array, variance: Array) -> None:
+        self.mean[member], self.variance[member] = mean, variance
+        self.count[member] = _INHERITED_COUNT
+
     @property
     def std(self) -> Array:
         return np.sqrt(self.variance + _EPSILON)
@@ -77,10 +81,8 @@ class Normaliser(Composite):
 
     def start_from(self, member: int, parent: State) -> None:
         if self._settings.norm_obs and OBSERVATION_MEAN in parent:
-            self._observations.mean[member] = parent[OBSERVATION_MEAN]
             variance = parent[OBSERVATION_STD].astype(np.float64) ** 2 - _EPSILON
-            self._observations.variance[member] = np.maximum(variance, 0)
-            self._observations.count[member] = _INHERITED_COUNT
+            self._observations.inherit(member, parent[OBSERVATION_MEAN], np.maximum(variance, 0))
 
     def parts(self) -> Parts:
         return {

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -17,10 +17,9 @@ from rlfleet.algorithms.replay.buffer import ReplayBuffer
 from rlfleet.algorithms.replay.hindsight import Hindsight
 from rlfleet.algorithms.replay.sampling import Uniform
 from rlfleet.algorithms.settings.off_policy import OffPolicySettings
+from rlfleet.algorithms.trainable import Trainable
 from rlfleet.envs.training import Transition
-from rlfleet.nets.optim import Adam, polyak
-from rlfleet.nets.parameters import Parameters
-from rlfleet.state import Array, Composite, Parts, State
+from rlfleet.state import Array, Parts, State
 
 S = TypeVar("S", bound=OffPolicySettings, covariant=True)
 
@@ -42,42 +41,6 @@ class Sample:
 
     def mean(self, x: Tensor) -> Tensor:
         return (x * self.shares).sum(1)
-
-
-class Trainable(Composite):
-    """Weights with their optimiser and, if wanted, a target: a copy that lags behind them."""
-
-    def __init__(self, initial: Sequence[State], device: torch.device, *, target: bool) -> None:
-        self.weights = Parameters(initial, device)
-        self.optimiser = Adam(self.weights)
-        self.frozen = self.weights.frozen
-        self._lagging = self.weights.flat.clone() if target else None
-        self.target = self.frozen if self._lagging is None else self.weights.views(self._lagging)
-
-    def descend(
-        self,
-        losses: Tensor,
-        learning_rate: Tensor,
-        *,
-        max_norm: Tensor | None = None,
-        tau: Tensor | None = None,
-    ) -> None:
-        """One step down `losses`. With a `tau`, the target then moves too. All are [members]."""
-        self.weights.backward(losses)
-        target = None if tau is None or self._lagging is None else (self._lagging, tau)
-        self.optimiser.step(learning_rate, max_norm=max_norm, target=target)
-
-    def move_target(self, tau: Tensor) -> None:
-        if self._lagging is not None:
-            polyak(self._lagging, self.weights.flat, tau)
-
-    def reset_target(self, member: int) -> None:
-        if self._lagging is not None:
-            self._lagging[member] = self.weights.flat[member]
-
-    def parts(self) -> Parts:
-        target = {} if self._lagging is None else {"target": self._lagging}
-        return {"weights": self.weights.flat, "optimiser": self.optimiser, **target}
 
 
 class OffPolicy(Learner[S]):

@@ -10,8 +10,9 @@ from torch import Tensor
 from rlfleet.algorithms.actor_critic import ActorCritic, lowest
 from rlfleet.algorithms.base import Cohort
 from rlfleet.algorithms.heads.squashed import Squashed
-from rlfleet.algorithms.off_policy import Sample, Trainable
+from rlfleet.algorithms.off_policy import Sample
 from rlfleet.algorithms.settings.sac import SACSettings
+from rlfleet.algorithms.trainable import Trainable
 from rlfleet.nets.parameters import Weights
 from rlfleet.state import Array
 

@@ -95,5 +95,3 @@ class Simulator(Slots):
 
 class ArraySimulator(ArraySlots, Simulator):
     """A built-in for a single agent."""
-
-    metric_names: ClassVar[tuple[str, ...]] = ()

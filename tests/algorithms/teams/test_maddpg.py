@@ -105,7 +105,8 @@ def collected(env, **params):
 def test_targets_bootstrap_through_time_limits_but_not_terminations(env):
     team = collected(env)
     (group,), batch = team.groups, team.sample()
-    group.critic.lagging.zero_()
+    for weight in group.critic.target.values():
+        weight.zero_()
     group.critic.target["critic.2.bias"].fill_(100)
     future = team.targets(group, batch, team.following_rows(batch)) - batch.rewards.mean(2)
     expected = 0 if env == scene("Favour") else 95

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rlfleet.algorithms.base import SOLE_AGENT, Algorithm, Cohort, Scalars
+from rlfleet.algorithms.base import SOLE_AGENT, Algorithm, Cohort, Scalars, known_means
 from rlfleet.algorithms.novelty.maths import behaviour, behaviour_distance
 from rlfleet.algorithms.novelty.peers import Peers
 from rlfleet.algorithms.novelty.pool import EndedForImitating, RewardedForNovelty
@@ -74,7 +74,7 @@ class Novelty(Algorithm[NoveltySettings]):
                     logged.setdefault(name, []).append(column)
                     if name in _BY_AGENT:
                         logged.setdefault(f"{name}/agent_{number}", []).append(column)
-        means = {name: _mean_of_known(columns) for name, columns in logged.items()}
+        means = {name: known_means(np.stack(each, axis=1)) for name, each in logged.items()}
         return means | self._diversity(turn + 1)
 
     def _diversity(self, turns: int) -> dict[str, Array]:
@@ -150,9 +150,3 @@ class _PopulationTally(EpisodeTally):
         for key in ("return", "episode_length") if ended else ():
             row[key] = sum(each[key] * each["episodes"] for each in ended.values()) / episodes
         return row | {"episodes": episodes}
-
-
-def _mean_of_known(columns: list[Array]) -> Array:
-    values = np.stack(columns, axis=1)
-    counts = (~np.isnan(values)).sum(axis=1)
-    return np.asarray(np.nansum(values, axis=1) / np.where(counts, counts, np.nan))

@@ -1,36 +1,27 @@
 """Settings that SAC, TD3 and DDPG share."""
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from rlfleet.algorithms.settings.base import Activation
+from rlfleet.algorithms.settings.base import Activation, Layers
 from rlfleet.algorithms.settings.images import ImageKwargs
 from rlfleet.algorithms.settings.off_policy import OffPolicySettings
 from rlfleet.errors import Mistake
-from rlfleet.settings import Count, Json, NonNegative, Schedule, Settings
+from rlfleet.settings import Count, Json, NonNegative, Schedule
 
 if TYPE_CHECKING:
     from rlfleet.algorithms.blueprint import Blueprint
     from rlfleet.envs.spaces import Spaces
 
 
-class ActorAndQLayers(Settings):
+class ActorAndQLayers(Layers):
     """Hidden layers. One list stands for both networks."""
 
     pi: tuple[Count, ...]
     """Of the actor."""
     qf: tuple[Count, ...]
     """Of each critic."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_list(cls, value: Any) -> Any:
-        return {"pi": value, "qf": value} if isinstance(value, list | tuple) else value
-
-    @classmethod
-    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
-        return {"anyOf": [{"type": "array"}, handler(schema)]}
 
 
 class ActorAndQKwargs(ImageKwargs):

@@ -88,6 +88,19 @@ Activation = Annotated[
 """Torch's spellings, such as `nn.ReLU`, are understood too."""
 
 
+class Layers(Settings):
+    """A subclass has a field for each network. One list stands for all of them."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_list(cls, value: Any) -> Any:
+        return dict.fromkeys(cls.model_fields, value) if isinstance(value, list | tuple) else value
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
+        return {"anyOf": [{"type": "array"}, handler(schema)]}
+
+
 class Normalize(Settings):
     """Running normalisation, as Stable-Baselines3's `VecNormalize`. `true` switches on both."""
 

@@ -8,11 +8,12 @@ from rlfleet.algorithms.settings.base import (
     NO_NORMALISATION,
     Activation,
     AlgorithmSettings,
+    Layers,
     Normalize,
 )
 from rlfleet.algorithms.settings.images import ImageKwargs
 from rlfleet.errors import Mistake
-from rlfleet.settings import Count, Fraction, Integer, Real, Schedule, Settings
+from rlfleet.settings import Count, Fraction, Integer, Real, Schedule
 
 if TYPE_CHECKING:
     from rlfleet.algorithms.blueprint import Blueprint
@@ -20,22 +21,13 @@ if TYPE_CHECKING:
     from rlfleet.envs.spec import EnvSpec
 
 
-class ActorCriticLayers(Settings):
+class ActorCriticLayers(Layers):
     """Hidden layers. One list stands for both networks."""
 
     pi: tuple[Count, ...] = (64, 64)
     """Of the policy."""
     vf: tuple[Count, ...] = (64, 64)
     """Of the value function."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_list(cls, value: Any) -> Any:
-        return {"pi": value, "vf": value} if isinstance(value, list | tuple) else value
-
-    @classmethod
-    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
-        return {"anyOf": [{"type": "array"}, handler(schema)]}
 
 
 class ActorCriticKwargs(ImageKwargs):

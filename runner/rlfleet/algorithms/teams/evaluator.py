@@ -3,34 +3,31 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from rlfleet.algorithms.evaluator import MAX_EPISODE_STEPS, add_reported
+from rlfleet.algorithms.evaluator import (
+    ADAPTER_SLOTS,
+    MAX_EPISODE_STEPS,
+    NOISE_STEPS,
+    Episodes,
+    check_fit,
+)
 from rlfleet.algorithms.policy import Agents
 from rlfleet.envs.make import is_batched, make_team_simulator, roster_of
 from rlfleet.envs.simulator import EnvFault
 from rlfleet.envs.spec import EnvSpec
-from rlfleet.envs.teams.simulator import Roster, Sight, TeamSimulator, TeamStep
+from rlfleet.envs.teams.simulator import Sight, TeamSimulator, TeamStep
 from rlfleet.errors import MemberFault, RlfleetError
 from rlfleet.seeding import generator
 from rlfleet.state import Array
 
-_BATCHED_PAIRS, _ADAPTER_SLOTS = 1 << 18, 64  # a scene's work grows with its pairs of agents
-_NOISE_STEPS = 32  # how many steps of noise an episode draws at a time
+_BATCHED_PAIRS = 1 << 18  # a scene's work grows with its pairs of agents
 
 
-@dataclass(frozen=True)
-class TeamEpisodes:
-    """Each array is [members, episodes, seats]. A return is NaN if an action was not finite."""
-
-    returns: Array
-    lengths: Array
-    """The steps in which the agent acted: 0 if it never appeared."""
-    metrics: dict[str, Array]
-    """Sums over each episode."""
+class TeamEpisodes(Episodes):
+    """Each array is [members, episodes, seats]. A length counts the steps that the agent took."""
 
     def team_returns(self, member: int, seats: Sequence[int]) -> Array:
         """The mean over those of `seats` that took part, for each episode in which any did."""
@@ -71,17 +68,16 @@ def play_team(
     """
     roster = roster_of(env)
     players = [agents[name] for name in roster.cast(list(agents))]
-    _check_fit(players, roster, env)
+    for player, spaces, name in zip(players, roster.spaces, roster.names, strict=True):
+        check_fit(player, spaces, f"{name} in {env.id}")
     table = np.broadcast_to(seeds, (players[0].members, np.shape(seeds)[-1]))
-    members, episodes, _ = shape = *table.shape, len(roster)
-    capacity = _ADAPTER_SLOTS
+    members, episodes = table.shape
+    capacity = ADAPTER_SLOTS
     if is_batched(env) and not render:
         capacity = max(1, _BATCHED_PAIRS // max(16, len(roster) ** 2))
     width = min(episodes, capacity)
     height = min(members, capacity // width)
-    played = TeamEpisodes(
-        np.zeros(shape), np.zeros(shape, np.int64), {n: np.full(shape, math.nan) for n in metrics}
-    )
+    played = TeamEpisodes.blank((members, episodes, len(roster)), metrics)
     simulator = make_team_simulator(env, height * width, metrics=metrics, render=render)
     with closing(simulator):
         for top in range(0, members, height):
@@ -93,22 +89,8 @@ def play_team(
                     block.play(top, left, played, watch)
                 except EnvFault as fault:
                     raise MemberFault(str(fault), top + fault.slot // block.width) from fault
-    for name, sums in played.metrics.items():
-        if np.isnan(sums).all() and np.isfinite(played.returns).any():
-            raise RlfleetError(f"{env.id} never reported the metric '{name}' in its info.")
+    played.check_metrics(env)
     return played
-
-
-def _check_fit(players: Sequence[Agents], roster: Roster, env: EnvSpec) -> None:
-    for name, (observation, action), player in zip(
-        roster.names, roster.spaces, players, strict=True
-    ):
-        blueprint = player.policy.blueprint
-        own = blueprint.observation.size, blueprint.action.action_size, blueprint.action.categories
-        if own != (observation.size, action.action_size, action.categories):
-            raise RlfleetError(
-                f"The agent was trained on other spaces than those of {name} in {env.id}."
-            )
 
 
 class _Block:
@@ -142,8 +124,7 @@ class _Block:
             step = self._simulator.step(slots, actions)
             played.returns[where] += step.rewards
             played.lengths[where] += present[slots]
-            for name in played.metrics.keys() & step.metrics.keys():
-                add_reported(played.metrics[name], where, step.metrics[name])
+            played.add_metrics(where, step.metrics)
             if watch:
                 sight = Sight(observations[slots], present[slots])
                 watch(TeamMoment(time, sight, actions, step, self._simulator))
@@ -156,16 +137,16 @@ class _Block:
     def _act(self, observations: Array, present: Array, time: int) -> Array:
         """[slots, seats, action size], and zero for absent agents."""
         roster = self._simulator.roster
-        if self._streams and time % _NOISE_STEPS == 0:
+        if self._streams and time % NOISE_STEPS == 0:
             self._noise = [
-                np.stack([policy.head.noise(random, _NOISE_STEPS) for random in self._streams])
+                np.stack([policy.head.noise(random, NOISE_STEPS) for random in self._streams])
                 for policy, _ in self._players
             ]
         actions = np.zeros((*present.shape, roster.action_size), np.float32)
         for seat in np.flatnonzero(present.any(axis=0)).tolist():
             policy, weights = self._players[seat]
             seen = roster.observed(observations[:, seat], seat).reshape(*self._seeds.shape, -1)
-            noise = self._noise[seat][self._stream_of, time % _NOISE_STEPS] if self._noise else None
+            noise = self._noise[seat][self._stream_of, time % NOISE_STEPS] if self._noise else None
             samples = policy.act(weights, seen, noise).reshape(len(actions), -1)
             chosen = policy.head.to_env(samples)
             actions[:, seat, : chosen.shape[1]] = np.where(present[:, seat, None], chosen, 0)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rlfleet.algorithms.base import Cohort, Journal, Learner, Scalars
+from rlfleet.algorithms.base import Cohort, Journal, Learner, Scalars, known_means
 from rlfleet.algorithms.policy import Agents
 from rlfleet.algorithms.settings.base import algorithm_type
 from rlfleet.algorithms.settings.independent import Group, IndependentSettings
@@ -48,7 +48,7 @@ class Independent(TeamAlgorithm[IndependentSettings]):
                 if time % crew.period == 0:
                     for name, values in crew.learn().items():
                         logged.setdefault(name + suffix, []).append(values)
-        return {name: _known_means(np.concatenate(each, axis=1)) for name, each in logged.items()}
+        return {name: known_means(np.concatenate(each, axis=1)) for name, each in logged.items()}
 
     def agents(self) -> Mapping[str, Agents]:
         seated = {seat: each for crew in self.crews for seat, each in crew.agents().items()}
@@ -207,10 +207,3 @@ class _JointJournal:
     def write(self, member: int, start: int, rows: State) -> None:
         for copy in range(self.copies):
             self.journal.write(member * self.copies + copy, start, under(str(copy), rows))
-
-
-def _known_means(values: Array) -> Array:
-    """Along each row, without the NaNs."""
-    known = ~np.isnan(values)
-    with np.errstate(invalid="ignore"):
-        return np.asarray(np.where(known, values, 0).sum(axis=1) / known.sum(axis=1))

@@ -6,7 +6,7 @@ agent saw and did. Inside this module agents lie in the order of those groups, n
 
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +21,9 @@ from rlfleet.algorithms.settings.maddpg import MADDPGSettings
 from rlfleet.algorithms.teams.base import TeamAlgorithm
 from rlfleet.algorithms.teams.critics import JointCritic
 from rlfleet.algorithms.teams.relaxations import RELAXATIONS, Relaxation
-from rlfleet.nets.optim import Adam
-from rlfleet.nets.parameters import Parameters, Weights
-from rlfleet.state import Array, Composite, Parts, State
+from rlfleet.algorithms.trainable import Trainable
+from rlfleet.nets.parameters import Weights
+from rlfleet.state import Array, Parts, State
 
 
 class Replayed(NamedTuple):
@@ -37,23 +37,13 @@ class Replayed(NamedTuple):
     remaining: Tensor
 
 
-class _Network(Composite):
-    def __init__(self, initial: Sequence[State], device: torch.device) -> None:
-        self.weights = Parameters(initial, device)
-        self.optimiser, self.lagging = Adam(self.weights), self.weights.flat.clone()
-        self.target = self.weights.views(self.lagging)
-
-    def parts(self) -> Parts:
-        return {"weights": self.weights.flat, "optimiser": self.optimiser, "target": self.lagging}
-
-
 class _Group(NamedTuple):
     seats: list[int]
     rows: slice
     policy: Policy
     relaxation: Relaxation
-    actor: _Network
-    critic: _Network
+    actor: Trainable
+    critic: Trainable
 
     def outputs(self, weights: Weights, observations: Tensor) -> Tensor:
         """From all agents' observations to [members, steps × this group's agents, outputs]."""
@@ -88,8 +78,8 @@ class MADDPG(TeamAlgorithm[MADDPGSettings]):
                 RELAXATIONS[policy.blueprint.head](
                     policy.head, self._streams["actions"], self.scalar("noise_std")
                 ),
-                _Network([policy.initial(random) for random in randoms], cohort.device),
-                _Network([self.value.initial(random) for random in randoms], cohort.device),
+                Trainable([policy.initial(r) for r in randoms], cohort.device, target=True),
+                Trainable([self.value.initial(r) for r in randoms], cohort.device, target=True),
             )
             for seats, end, policy in zip(peers, itertools.accumulate(sizes), policies, strict=True)
         ]
@@ -130,7 +120,7 @@ class MADDPG(TeamAlgorithm[MADDPGSettings]):
         observations, actions = in_order(self.scenes.observations), self.scenes.blank_actions()
         tried = np.zeros((*actions.shape[:3], self._action_width), np.float32)
         for group in self.groups:
-            outputs = group.outputs(group.actor.weights.frozen, self.cohort.tensor(observations))
+            outputs = group.outputs(group.actor.frozen, self.cohort.tensor(observations))
             relaxed = group.relaxation.explore(outputs).cpu().numpy()
             relaxed = relaxed.reshape(*actions.shape[:2], len(group.seats), -1)
             tried[:, :, group.rows, : relaxed.shape[3]] = relaxed
@@ -188,24 +178,18 @@ class MADDPG(TeamAlgorithm[MADDPGSettings]):
             batch.actions[:, :, group.rows.stop :],
         )
         actions = torch.cat([before, self._relaxed(group, outputs, batch.active), after], dim=2)
-        values = self.value(
-            group.critic.weights.frozen, torch.cat([batch.observations, actions], 3)
-        )
+        values = self.value(group.critic.frozen, torch.cat([batch.observations, actions], 3))
         active = batch.active[:, :, group.rows]
         sizes = (outputs.square().mean(2).view_as(active) * active).mean(2)
         losses = self.scalar("logit_penalty")[:, None] * sizes - values
         return self._descend(group.actor, losses, active)
 
-    def _descend(self, network: _Network, losses: Tensor, active: Tensor) -> Tensor:
+    def _descend(self, network: Trainable, losses: Tensor, active: Tensor) -> Tensor:
         """On the mean of `losses` [members, steps] where any of the group was `active`."""
         counts = active.amax(2)
         loss = (losses * counts).sum(1) / counts.sum(1).clamp(min=1)
-        network.weights.backward(loss)
-        network.optimiser.step(
-            self.scalar("learning_rate"),
-            max_norm=self.scalar("max_grad_norm"),
-            target=(network.lagging, self.scalar("tau")),
-        )
+        max_norm, tau = self.scalar("max_grad_norm"), self.scalar("tau")
+        network.descend(loss, self.scalar("learning_rate"), max_norm=max_norm, tau=tau)
         return loss.detach()
 
     def agents(self) -> Mapping[str, Agents]:
@@ -224,7 +208,7 @@ class MADDPG(TeamAlgorithm[MADDPGSettings]):
             parent = {name: array for name, array in parent.items() if name not in critic}
         inherit(group.agents, member, parent)
         for network in (group.actor, group.critic):
-            network.lagging[member] = network.weights.flat[member]
+            network.reset_target(member)
 
     def journals(self) -> Mapping[str, Journal]:
         return {"replay": self.buffer}

@@ -32,7 +32,6 @@ class LeftTurnTeam(ArrayTeamSimulator):
     """Learners come from the south and the east by turns. One that has finished is gone."""
 
     state_arrays = ("scenes", "cars", "drivers")
-    metric_names = r.METRICS
     frames_per_second = 1 / r.STEP_SECONDS
 
     def __init__(self, slots: int, **kwargs: Any) -> None:
@@ -105,7 +104,6 @@ class LeftTurn(ArraySimulator):
     """A team of one."""
 
     state_arrays = LeftTurnTeam.state_arrays
-    metric_names = r.METRICS
     frames_per_second = LeftTurnTeam.frames_per_second
 
     def __init__(self, slots: int, **kwargs: Any) -> None:
