@@ -48,7 +48,7 @@ class _Group(NamedTuple):
     def outputs(self, weights: Weights, observations: Tensor) -> Tensor:
         """From all agents' observations to [members, steps × this group's agents, outputs]."""
         own = observations[:, :, self.rows, : self.policy.blueprint.observation.size]
-        return self.policy.actor(weights, own.flatten(1, 2))
+        return self.policy.actor(weights, self.policy.inputs({}, own.flatten(1, 2)))
 
     @property
     def agents(self) -> Agents:

@@ -96,8 +96,10 @@ class MATRPO(TeamAlgorithm[MATRPOSettings]):
 
         def by_seat(over_time: Sequence[Array]) -> list[Tensor]:
             whole = np.concatenate(over_time, axis=1)
-            own = (roster.observed(whole[:, :, seat], seat) for seat in range(len(roster)))
-            return [self.cohort.tensor(each) for each in own]
+            return [
+                policy.inputs({}, self.cohort.tensor(roster.observed(whole[:, :, seat], seat)))
+                for seat, (policy, _) in enumerate(self._players)
+            ]
 
         return Rollout(
             by_seat(seen),
