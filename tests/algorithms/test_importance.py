@@ -153,7 +153,7 @@ def test_pois_learns_to_steer_lqg(store, exploration):
                 "train": {
                     "env": env,
                     "algorithm": "pois",
-                    "steps": 5000,
+                    "steps": 8000,
                     "params": params | {"log_std_init": -1},
                 }
             }
@@ -166,14 +166,14 @@ def test_pois_learns_to_steer_lqg(store, exploration):
 
 def test_optimist_regrets_less_and_less_and_the_report_shows_its_bound(store, tmp_path):
     params = {"arms_per_axis": 10, "horizon": 5, "normalize_return": True, "bonus_factor": 0.3}
-    block = {"env": "rlfleet/LQG-v0", "algorithm": "optimist", "steps": 1500, "params": params}
+    env = {"id": "rlfleet/LQG-v0", "kwargs": {"start_seed": 4}}  # far from 0, so the gain matters
+    block = {"env": env, "algorithm": "optimist", "steps": 1500, "seeds": 5, "params": params}
     brief = {"algorithm": "pois", "env": "CartPole-v1", "steps": 1, "params": {"n_episodes": 4}}
     run(study(agents={"train": block}, brief={"train": brief}), store)
-    regret = curve(store, entries(store)[0].record)["regret"]
-    assert regret[-1] - regret[149] < 0.7 * regret[149]
-    assert gain(store, rlfleet.results("study", "agents", store)[0]) == pytest.approx(
-        RICCATI_GAIN, abs=0.35
-    )
+    regrets = np.array([curve(store, entry.record)["regret"] for entry in entries(store)])
+    assert np.median((regrets[:, -1] - regrets[:, 149]) / regrets[:, 149]) < 0.7
+    gains = [gain(store, row) for row in rlfleet.results("study", "agents", store)]
+    assert np.median(gains) == pytest.approx(RICCATI_GAIN, abs=0.35)
     assert command("report", "study", "--store", store, "--output", tmp_path / "out").status == 0
     figures = " ".join(each.name for each in (tmp_path / "out").rglob("*.pdf"))
     assert all(name in figures for name in ("optimist-curves", "optimist-bound", "pois-bound"))

@@ -31,17 +31,18 @@ def hashes(store, stage):
     return [row["weights_sha256"] for row in rlfleet.results("study", stage, store=store)]
 
 
-def population(env="Pendulum-v1", iterations=2, **params):
+def population(env="Pendulum-v1", iterations=2, runs=1, **params):
     settings = NoveltySettings.parse(PPO | {"population": 2} | params)
     steps = iterations * settings.steps_per_iteration()
-    return Novelty(Cohort(EnvSpec.parse(env), [0], [settings], steps))
+    return Novelty(Cohort(EnvSpec.parse(env), range(runs), [settings] * runs, steps))
 
 
 def train(algorithm, iterations):
+    """The last numbers for the curve, as medians over the runs."""
     for _ in range(iterations):
         logged = algorithm.iterate()
         algorithm.iterations += 1
-    return {name: float(values[0]) for name, values in logged.items()}
+    return {name: float(np.median(values)) for name, values in logged.items()}
 
 
 @pytest.mark.parametrize("env", ["Pendulum-v1", "CartPole-v1"])
@@ -75,8 +76,8 @@ def test_without_novelty_the_agents_are_exactly_those_of_ppo(store, env):
 )
 def test_seeking_novelty_drives_agents_apart(env, params):
     shared = {"learning_rate": 3e-3} | {k: v for k, v in params.items() if k == "policy_kwargs"}
-    seeking = train(population(env, 15, **shared | params), 15)
-    independent = train(population(env, 15, alpha=0, **shared), 15)
+    seeking = train(population(env, 15, runs=5, **shared | params), 15)
+    independent = train(population(env, 15, runs=5, alpha=0, **shared), 15)
     assert seeking["diversity"] > 1.5 * independent["diversity"]
 
 
@@ -132,7 +133,9 @@ def test_imitation_ends_an_episode_as_a_true_terminal(nearest, length):
 
 def test_the_novelty_reward_leads_away_from_the_pool_and_has_its_own_critic():
     params = {"method": "pool_reward", "threshold": 3, "learning_rate": 1e-2, "gamma": 0.5}
-    seeking = population(iterations=24, **params)
+    # A margin is a mean over the episode so far, so only in a short one does each action count.
+    env = {"id": "Pendulum-v1", "kwargs": {"max_episode_steps": 3}}
+    seeking = population(env, iterations=24, runs=5, **params)
     train(seeking, 12)
     first, last = train(seeking, 1), train(seeking, 11)
     assert last["novelty"] > first["novelty"] + 0.2

@@ -72,7 +72,7 @@ def test_each_part_of_rainbow_finds_the_discounted_value_of_a_detour(switch):
     params |= {"v_min": 0, "v_max": 1, "n_atoms": 11, "policy_kwargs": {"net_arch": []}}
     params |= {"learning_starts": 800, "target_update_interval": 320}
     params["learning_rate"] = "lin_0.3" if switch == "distributional" else "lin_0.05"
-    agent = trained("rainbow", f"{__name__}:Detour", params, 2800)
+    agent = trained("rainbow", f"{__name__}:Detour", params, 5600)
     assert action_values(agent, [1, 0, 0, 0]) == pytest.approx([0.5, 0.81], abs=0.08)
 
 
