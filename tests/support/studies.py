@@ -12,7 +12,6 @@ import rlfleet
 from rlfleet.cli import main
 from rlfleet.errors import InputError
 from rlfleet.launch import load_here
-from rlfleet.stages.train.curve import CLOCK_COLUMNS
 from rlfleet.store import Store
 from rlfleet.store.files import decode_columns
 
@@ -60,7 +59,8 @@ def entries(store, stage="agents", name="study"):
 
 def curve(store, record):
     columns = decode_columns(Store.open(store).read(record.files["curve"]))
-    return {name: values for name, values in columns.items() if name not in CLOCK_COLUMNS}
+    by_the_clock = "elapsed", "steps_per_second"
+    return {name: values for name, values in columns.items() if name not in by_the_clock}
 
 
 def fingerprints(store, stage="agents", name="study"):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlfleet.envs.adapter import blaming, picture_of
-from rlfleet.envs.simulator import EnvFault
+from rlfleet.envs.simulator import check_finite
 from rlfleet.envs.spaces import Space, Spaces
 from rlfleet.envs.teams.simulator import Roster, Sight, TeamSimulator, TeamStep
 from rlfleet.errors import Mistake
@@ -65,13 +65,13 @@ class TeamAdapter(TeamSimulator):
                 if not self._present[slot].any():
                     raise ValueError("an episode should begin with at least one agent")
             self._seeds[slot], self._actions[slot] = seed, []
-        _check_finite(self._latest[slots], slots, "The environment returned an observation")
+        check_finite(self._latest[slots], slots, "The environment returned an observation")
         return Sight(self._latest[slots], self._present[slots])
 
     def step(self, slots: Array, actions: Array) -> TeamStep:
         acting = self._present[slots]
         actions = np.where(acting[..., None], actions, 0)
-        _check_finite(actions, slots, "The policy diverged: it chose an action")
+        check_finite(actions, slots, "The policy diverged: it chose an action")
         rewards = np.zeros(acting.shape)
         terminated, truncated = np.zeros((2, *acting.shape), bool)
         metrics = {name: np.full(acting.shape, math.nan) for name in self._metrics}
@@ -91,8 +91,8 @@ class TeamAdapter(TeamSimulator):
             self._actions[slot].append(actions[row])
         present, observations = self._present[slots], self._latest[slots]
         truncated |= acting & ~present & ~terminated  # also an agent that left without a flag
-        _check_finite(rewards, slots, "The environment returned a reward")
-        _check_finite(observations, slots, "The environment returned an observation")
+        check_finite(rewards, slots, "The environment returned a reward")
+        check_finite(observations, slots, "The environment returned an observation")
         return TeamStep(observations, rewards, terminated, truncated, present, metrics)
 
     def _action(self, seat: int, actions: Array) -> Any:
@@ -142,9 +142,3 @@ class TeamAdapter(TeamSimulator):
     def close(self) -> None:
         for env in self._envs:
             env.close()
-
-
-def _check_finite(values: Array, slots: Array, what: str) -> None:
-    if not (finite := np.isfinite(values)).all():
-        row = np.argwhere(~finite)[0, 0]
-        raise EnvFault(f"{what} that is NaN or infinite.", int(slots[row]))

@@ -9,8 +9,6 @@ import numpy as np
 from rlfleet.state import Array, State
 from rlfleet.store.files import decode_columns, encode_columns
 
-CLOCK_COLUMNS = ("elapsed", "steps_per_second")
-"""The only columns that differ between two runs with one id."""
 _RECENT_EPISODES = 20
 
 
