@@ -1,12 +1,14 @@
 """The measurements that need a quiet machine with two cores. Each takes a minute or two.
 
 command    speed.yaml as a whole `rlfleet run`, beside Rejax with its compiling
-workers    speed.yaml on two workers and on one
+workers    speed.yaml on two workers and on one, with its 32 seeds and with 64
 pipelined  pipelined.yaml against lock-step
 weights    whether a pipelined run ends with the same weights on 1, 2 and 4 environment workers
 """
 
 import argparse
+import math
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -16,6 +18,8 @@ import pyarrow.parquet
 from measuring import HEADLINE, HERE, execute, first_cpus, interpreter, measure
 
 import rlfleet
+
+COHORT = 32
 
 
 class Timing(NamedTuple):
@@ -35,9 +39,11 @@ def run(name: str, workers: int, *overrides: str) -> Timing:
             for file in Path(store).glob("files/*/*/curve.parquet")
         ]
         weights = [row["weights_sha256"] for row in rlfleet.results(name, "ppo", store)]
-    # Here every worker has one cohort, so all runs train at the same time.
     steps = sum(curve["step"][-1] - curve["step"][0] for curve in curves)
-    seconds = max(curve["elapsed"][-1] - curve["elapsed"][0] for curve in curves)
+    spans = [curve["elapsed"][-1] - curve["elapsed"][0] for curve in curves]
+    # Here the cohorts either all train at the same time, or take turns on one worker.
+    turns = math.ceil(len(curves) / COHORT / max(1, workers))
+    seconds = max(spans) if turns == 1 else turns * statistics.mean(spans)
     return Timing(usage.wall_seconds, steps / seconds, weights)
 
 
@@ -62,7 +68,10 @@ def main() -> None:
         print(f"rlfleet: {run('speed', 2).command_seconds:.1f} s", flush=True)
         print(f"Rejax: {measure('rejax', python, HEADLINE, cpus=2)['wall']:.1f} s")
     elif options.measurement == "workers":
-        compare(one_worker=run("speed", 1), two_workers=run("speed", 2))
+        for seeds in (COHORT, 2 * COHORT):
+            print(f"{seeds} seeds")
+            one, two = (run("speed", n, f"stages.ppo.train.seeds={seeds}") for n in (1, 2))
+            compare(one_worker=one, two_workers=two)
     elif options.measurement == "pipelined":
         lock_step = run("pipelined", 0, "stages.ppo.train.params.pipelined=false")
         compare(lock_step=lock_step, pipelined=run("pipelined", 0))
