@@ -10,7 +10,7 @@ spec:
         env: CartPole-v1
         algorithm: novelty
         steps: 3.2e5
-        seeds: 3
+        seeds: 10
         eval: {every: 4e5, episodes: 20}
         params:
           population: 4

@@ -1,5 +1,5 @@
 # MADDPG on navigation with the permutation-invariant critic and with an MLP, against a random team.
-# Sized for a laptop: the paper trains 15 times as long, with 4 times the batch and twice the width.
+# Sized for a laptop: the paper trains 5 times as long, with 4 times the batch and twice the width.
 apiVersion: rlfleet.dev/v1
 kind: Experiment
 metadata:
@@ -9,7 +9,7 @@ spec:
     - name: maddpg
       train:
         algorithm: maddpg
-        steps: 1e5
+        steps: 3e5
         seeds: 3
         params: {n_envs: 20, train_freq: 5, batch_size: 256, policy_kwargs: {net_arch: [64, 64]}}
         grid:
@@ -17,7 +17,7 @@ spec:
           env:
             - {id: rlfleet/Navigation-v0, kwargs: {agents: 3}}
             - {id: rlfleet/Navigation-v0, kwargs: {agents: 6}}
-        eval: {every: 5e3, episodes: 100, deterministic: false}
+        eval: {every: 1.5e4, episodes: 100, deterministic: false}
     - name: random
       train:
         algorithm: maddpg
