@@ -220,5 +220,6 @@ class _Reader:
             for parent in value if isinstance(value, list) else [value]:
                 if not isinstance(parent, dict):
                     raise self._refusal(key, "<< takes a mapping, or a list of mappings.")
-                merged = parent | merged
+                for name, inherited in parent.items():
+                    merged.setdefault(name, inherited)
         return merged | own

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rlfleet.store import Store
 from rlfleet.store.repair import damaged_results
+from rlfleet.store.reports import newest_report
 from tests.faults import kinds
 from tests.faults.rig import Rig
 from tests.support.processes import write_spec
@@ -49,7 +50,8 @@ def survive(rig, number, store, faults, draw):
         if not rig.wait_for_progress():
             break
         time.sleep(draw.random())
-        kinds.ALL[fault](rig, draw)
+        if kinds.ALL[fault](rig, draw) == kinds.MISSED:
+            break
         faults.remove(fault)
         print(f"injected {fault} into {store}", flush=True)
     rig.gate.unlink()
@@ -62,6 +64,7 @@ def check(rig, store, name, expected):
     experiment = opened.experiments.open(name)
     assert fingerprints(store, name=name) == expected
     assert damaged_results(opened, experiment) == []
+    assert newest_report(opened.backend, experiment)
     calm = Store.open(rig.folder / "undisturbed").experiments.open(name)
     assert experiment.table("final") == calm.table("final")
 

@@ -1,4 +1,7 @@
-"""The faults. Each is called while the study is at work, and returns once it has struck."""
+"""The faults. Each is called while the study is at work, and returns once it has struck.
+
+One that the study's end forestalls returns `MISSED`, and is tried again on the next study.
+"""
 
 import functools
 import json
@@ -10,8 +13,11 @@ from contextlib import suppress
 import psutil
 
 from rlfleet.store import Store
+from tests.support.invented import invent, label, seeds
 from tests.support.programs import wait_for
 from tests.support.studies import command
+
+MISSED = "missed"
 
 
 def _signal_a_worker(rig, random, number):
@@ -20,15 +26,15 @@ def _signal_a_worker(rig, random, number):
             random.choice(rig.busy_workers()).send_signal(number)
             return True
 
-    wait_for(lambda: rig.keep_a_driver() or struck(), "a worker")
+    return wait_for(lambda: struck() or (rig.keep_a_driver() and MISSED), "a worker")
 
 
 def kill_worker(rig, random):
-    _signal_a_worker(rig, random, signal.SIGKILL)
+    return _signal_a_worker(rig, random, signal.SIGKILL)
 
 
 def terminate_worker(rig, random):
-    _signal_a_worker(rig, random, signal.SIGTERM)
+    return _signal_a_worker(rig, random, signal.SIGTERM)
 
 
 def kill_node(rig, random):
@@ -73,7 +79,8 @@ def refuse_requests(rig, random):
 def cut_uploads(rig, random):
     rig.proxy.to_cut = random.randint(1, 5)
     wait_for(lambda: rig.proxy.to_cut <= 0 or rig.keep_a_driver(), "uploads to cut")
-    rig.proxy.to_cut = 0
+    left, rig.proxy.to_cut = rig.proxy.to_cut, 0
+    return MISSED if left > 0 else None
 
 
 def fill_disk(rig, random):
@@ -91,23 +98,30 @@ def damage_newest(rig, random):
     wait_for(lambda: not rig.busy_workers(), "the workers to end")
     backend = Store.open(rig.store).backend
     if not (saved := sorted(rig.saved_steps())):
-        return
+        return MISSED
     point = json.loads(backend.get(backend.keys(f"points/{random.choice(saved)}")[-1]))
     files = list(point["files"].values())
     files += [agent["checkpoints"][-1]["file"] for agent in point["agents"] if agent["checkpoints"]]
     key = random.choice(files)["key"]
     backend.put(key, (backend.get(key) or b"")[:100])
+    return None
 
 
 def collect_garbage(rig, random):
-    done = command("gc", "--store", rig.store)
-    assert done.status == 0, done.stderr
+    """With a deleted experiment to free, so that it gives notice and waits for the job."""
+    invent(rig.store, seeds([1]), name="unwanted")
+    for words in (["delete", "unwanted"], ["gc"]):
+        done = command(*words, "--store", rig.store)
+        assert done.status == 0, done.stderr
+    assert not Store.open(rig.store).backend.keys(f"results/{label(0)['run']}")
 
 
 def _order(kind, rig, random):
     (order := rig.orders / f"{kind}.order").touch()
     wait_for(lambda: not order.exists() or rig.keep_a_driver(), f"an environment to {kind}")
-    order.unlink(missing_ok=True)
+    with suppress(FileNotFoundError):
+        order.unlink()
+        return MISSED
 
 
 ANYWHERE = {

@@ -49,7 +49,7 @@ class Rig(ExitStack):
         self.drivers = [self.new_driver()]
 
     def new_driver(self):
-        arguments = "run", self.spec, "--store", self.store, "--no-report"
+        arguments = "run", self.spec, "--store", self.store
         variables = TIMEOUTS | {"RAY_ADDRESS": self.cluster.address, "RLFLEET_CLUSTER_CPUS": "2"}
         log = self.folder / f"driver-{len(list(self.folder.glob('driver-*')))}.log"
         return self.enter_context(Family.of_rlfleet(*arguments, log=log, **variables))

@@ -51,6 +51,8 @@ spec:
         ("        steps: 1000\n", "", [":7:", "steps: is required"]),
         ("[0, 1]", "[1, 1]", [":11:", "lists a seed twice"]),
         ("[0, 1]", "1e9", [":11:", "limit of 100,000"]),
+        ("[0, 1]", "60000", ["120,000 runs", "limit of 100,000"]),
+        ("learning_rate", "env.kwargs" + ".a" * 60, ["nested deeper than the limit of 50"]),
         ("CartPole-v1", "Cartpole-v1", [":8:", "'CartPole-v1'"]),
         ("CartPole-v1", "{id: CartPole-v1, kwargs: {g: 1}}", [":8:", "cannot be made"]),
         ("CartPole-v1", "nowhere:Env", [":8:", "cannot import nowhere", "`code`"]),

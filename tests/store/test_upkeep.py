@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from rlfleet.store.repair import damaged_results
 from rlfleet.store.reports import leave_report, newest_report
 from rlfleet.store.tasks import Attempt
 from tests.support.invented import beat, invent, label, publish, seeds
+from tests.support.programs import wait_for
 from tests.support.studies import command, entries, fingerprints, run, study, training
 
 RESUMABLE = study(agents=training(checkpoint_every=64))
@@ -257,6 +259,46 @@ def test_an_old_input_that_is_submitted_again_waits_for_its_job_again(store):
     age(store)
     opened.put_input(b"queued")
     assert collect_garbage(opened.backend) == []
+
+
+@pytest.mark.parametrize("moment", ["after the first survey", "after the second"])
+def test_a_snapshot_and_an_input_that_are_wanted_again_during_gc_survive(
+    store, monkeypatch, moment
+):
+    opened, snapshot = Store.open(store, create=True), publish(store, []).snapshot
+    opened.put_input(b"queued")
+    opened.backend.delete(["names/study.json"])  # as `delete` leaves one that was pinned
+    age(store)
+    backend, jobs, again = Store.open(store).backend, ThreadPoolExecutor(), []
+    step = "put" if moment == "after the first survey" else "delete"
+    go_on = getattr(backend, step)
+
+    def overtaken(*arguments):
+        if not again:
+            again.append(jobs.submit(opened.experiments.publish, snapshot))
+            again.append(jobs.submit(opened.put_input, b"queued"))
+            wait_for(
+                lambda: [e for e in backend.listing("inputs") if time.time() - e.modified < 600],
+                "the input to be renewed",
+            )
+            wait_for(lambda: backend.get("names/study.json"), "the name")
+        go_on(*arguments)
+
+    monkeypatch.setattr(backend, step, overtaken)
+    collect_garbage(backend)
+    for each in again:
+        each.result()
+    assert opened.experiments.open("study").snapshot == snapshot
+    assert opened.read_input(sha256(b"queued")) == b"queued"
+
+
+def test_an_old_damaged_heartbeat_stops_neither_gc_nor_delete(store):
+    beat(invent(store, seeds([1])), {}, state="done")
+    next(Path(store).glob("jobs/*/*/*.json")).write_text("{")
+    assert command("gc", "--store", store).status == 1  # it may be a live job's
+    age(store)
+    succeeds("gc", "--store", store)
+    succeeds("delete", "study", "--store", store)
 
 
 def test_what_file_managers_leave_in_a_store_is_passed_over(store, tmp_path):

@@ -25,8 +25,7 @@ def delete_experiment(store: Store, reference: str) -> Deletion:
     own = [folder for folder in folders if folder.startswith(f"{name_folder(name)}/")]
     doomed = [opened.folder] if "@" in reference else own
     for folder in doomed:
-        beats = references.heartbeats(jobs_folder(folder))
-        if any(each.state == "running" and not each.lost for each in beats):
+        if references.live_jobs(jobs_folder(folder)):
             raise InputError(f"A job is running '{name}'. Stop it first.")
     pinned = references.snapshots(set(folders) - set(doomed)).keys() & set(doomed)
     if remaining := [folder for folder in own if folder not in doomed]:

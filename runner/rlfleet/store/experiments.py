@@ -21,6 +21,7 @@ from rlfleet.hashing import sha256
 from rlfleet.settings import Json
 from rlfleet.store.backend import Backend, in_parallel
 from rlfleet.store.files import read_file, write_file
+from rlfleet.store.notices import claim
 from rlfleet.store.records import (
     Heartbeat,
     Planned,
@@ -95,16 +96,19 @@ class Experiments:
     def publish(self, snapshot: Snapshot) -> "StoredExperiment":
         """Stores a snapshot, and points its name to it."""
         stored = StoredExperiment(self._backend, self._tasks, snapshot)
+        claim(self._backend, stored.folder, lambda: self._ensure(snapshot, stored.folder))
+        return stored
+
+    def _ensure(self, snapshot: Snapshot, folder: str) -> None:
         pointer = Pointer(name=snapshot.name, hash=snapshot.hash)
         try:
-            is_there = _read(self._backend, Snapshot, key := f"{stored.folder}/snapshot.json")
+            is_there = _read(self._backend, Snapshot, key := f"{folder}/snapshot.json")
         except DamagedError:
             is_there = None
         if not is_there:
             self._backend.put(key, snapshot.encode())
         if self._backend.get(key := f"names/{slug(snapshot.name)}.json") != pointer.encode():
             self._backend.put(key, pointer.encode())
-        return stored
 
 
 class StoredExperiment:

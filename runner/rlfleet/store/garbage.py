@@ -1,7 +1,7 @@
 """Freeing what nothing refers to, while jobs may be running.
 
 The danger is a job that takes up an unreferenced result just as it is deleted. So a notice comes
-first, after which no job takes up the records that it lists. Each live job then has its say, in
+first, after which no job takes up what it lists. Each live job then has its say, in
 a heartbeat that lists its tasks. What is still unwanted goes: records, and then their files.
 Nothing is ever put back, so `gc` may be killed at any moment, or run beside another.
 """
@@ -16,7 +16,7 @@ from rlfleet.errors import InputError, StoreError
 from rlfleet.store.backend import Backend, Listed
 from rlfleet.store.folder import STAGING
 from rlfleet.store.notices import NOTICE_SECONDS, giving_notice
-from rlfleet.store.records import Heartbeat, Record
+from rlfleet.store.records import Record
 from rlfleet.store.references import (
     RECORD_FOLDERS,
     References,
@@ -58,14 +58,14 @@ def collect_garbage(
     garbage = _Survey(backend, references, objects).garbage()
     if dry_run or not garbage:
         return garbage
-    records = [each.key for each in garbage if _is_record(each.key)]
+    reusable = [each.key for each in garbage if _is_reusable(each.key)]
     deadline = time.time() + NOTICE_SECONDS / 2
     with ExitStack() as notice:
-        if records:
+        if reusable:
             try:
-                notice.enter_context(giving_notice(backend, records))
+                notice.enter_context(giving_notice(backend, reusable))
             except StoreError as error:  # a full disk is when `gc` is needed most
-                if _live(references):
+                if references.live_jobs():
                     raise StoreError(f"{error} Stop the running jobs, and try again.") from None
                 log.warning("%s Start no job until `gc` has ended.", error)
             _hear_from_live_jobs(references, pause)
@@ -73,8 +73,8 @@ def collect_garbage(
         garbage = [each for each in garbage if each in confirmed]
         if time.time() > deadline:
             raise StoreError("`gc` was held up for too long to be safe, and freed nothing.")
-        backend.delete(each.key for each in garbage if _is_record(each.key))
-    backend.delete(each.key for each in garbage if not _is_record(each.key))
+        backend.delete(each.key for each in garbage if _is_reusable(each.key))
+    backend.delete(each.key for each in garbage if not _is_reusable(each.key))
     return garbage
 
 
@@ -82,18 +82,21 @@ def _is_record(key: str) -> bool:
     return key.partition("/")[0] in RECORD_FOLDERS
 
 
-def _live(references: References) -> list[Heartbeat]:
-    return [each for each in references.heartbeats() if each.state == "running" and not each.lost]
+def _is_reusable(key: str) -> bool:
+    """Whether a job could take it up again, unlike an attempt's files, reports and heartbeats."""
+    is_report = key.split("/")[3:4] == ["reports"]
+    return _is_record(key) or (key.startswith(("experiments/", "inputs/")) and not is_report)
 
 
 def _hear_from_live_jobs(references: References, pause: Callable[[], None]) -> None:
     """Waits for two beats of each, since the first may have been composed a moment too early."""
-    heard = {each.job: {each.time} for each in _live(references)}
+    heard = {each.job: {each.time} for each in references.live_jobs()}
     if heard:
         log.warning("Waiting for the running jobs to say what they use.")
     while heard:
         pause()
-        times = {e.job: heard[e.job] | {e.time} for e in _live(references) if e.job in heard}
+        live = [each for each in references.live_jobs() if each.job in heard]
+        times = {each.job: heard[each.job] | {each.time} for each in live}
         heard = {job: each for job, each in times.items() if len(each) < 3}
 
 
@@ -103,7 +106,7 @@ class _Survey:
     def __init__(self, backend: Backend, references: References, objects: list[Listed]) -> None:
         self._objects, self._now = objects, time.time()
         # Heartbeats first: a job that ends after this has written its stages before they are read.
-        live = _live(references)
+        live = references.live_jobs()
         at_work = {folder_of(each.experiment) for each in live}
         names = {name_folder(each.name) for each in references.pointers()}
         listing = backend.listing("experiments")
@@ -116,6 +119,11 @@ class _Survey:
         snapshots = references.snapshots(roots | at_work)
         self._folders = set(snapshots) | at_work
         self._inputs = {key for each in snapshots.values() for key in inputs_of(each)}
+        self._inputs |= {
+            each.key
+            for each in backend.listing("inputs")  # anew, since submitting one again renews it
+            if self._now - each.modified < INPUT_GRACE_SECONDS
+        }
         self._live_jobs = {each.job for each in live}
 
         def tasks_in(folders: set[str]) -> set[str]:
@@ -168,7 +176,7 @@ class _Survey:
                 is_last = f"experiments/{name}/{digest}" in self._folders and key == newest[top]
                 return is_last or recent or job.removesuffix(".json") in self._live_jobs
             case ["inputs", *_]:
-                return key in self._inputs or self._now - listed.modified < INPUT_GRACE_SECONDS
+                return key in self._inputs
             case ["notices", _]:
                 return self._now - listed.modified < NOTICE_SECONDS
             case [_, task, _, *_]:

@@ -127,8 +127,8 @@ class Pointer(Stored):
 
 
 class Notice(Stored):
-    records: tuple[str, ...] = ()
-    """The keys of those that a `gc` is about to delete."""
+    keys: tuple[str, ...] = ()
+    """What a `gc` is about to delete, of the kinds that a job can take up again."""
 
 
 class Progress(Stored):

@@ -1,6 +1,7 @@
 """What refers to what in a store: names to snapshots, snapshots to tasks, and records to files."""
 
 import functools
+import time
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
@@ -12,6 +13,8 @@ from rlfleet.store.records import Heartbeat, Pointer, Record, Snapshot, StageRec
 Document = TypeVar("Document", bound=Stored)
 
 RECORD_FOLDERS = ("results", "failures", "points")
+_SURELY_ENDED_SECONDS = 3600
+"""An older heartbeat is not read, so that damage to it stops nothing."""
 
 
 def name_folder(name: str) -> str:
@@ -53,10 +56,13 @@ class References:
         self._content = functools.cache(backend.get)
 
     def pointers(self) -> list[Pointer]:
-        return self._fresh(Pointer, "names")
+        return self._fresh(Pointer, [each.key for each in self._backend.documents("names")])
 
-    def heartbeats(self, folder: str = "jobs") -> list[Heartbeat]:
-        return self._fresh(Heartbeat, folder)
+    def live_jobs(self, folder: str = "jobs") -> list[Heartbeat]:
+        since = time.time() - _SURELY_ENDED_SECONDS
+        keys = [each.key for each in self._backend.documents(folder) if each.modified > since]
+        beats = self._fresh(Heartbeat, keys)
+        return [each for each in beats if each.state == "running" and not each.lost]
 
     def snapshots(self, folders: Iterable[str]) -> dict[str, Snapshot]:
         """By folder: these, those that they pin, and so on."""
@@ -89,8 +95,7 @@ class References:
                     found[key] = None
         return found
 
-    def _fresh(self, kind: type[Document], folder: str) -> list[Document]:
-        keys = [each.key for each in self._backend.documents(folder)]
+    def _fresh(self, kind: type[Document], keys: Sequence[str]) -> list[Document]:
         return [
             kind.decode(data, f"{self._backend.url}/{key}")
             for key, data in zip(keys, in_parallel(self._backend.get, keys), strict=True)

@@ -11,6 +11,7 @@ from rlfleet.store.backend import Backend
 from rlfleet.store.experiments import Experiments
 from rlfleet.store.files import read_file
 from rlfleet.store.folder import Folder
+from rlfleet.store.notices import claim
 from rlfleet.store.records import File
 from rlfleet.store.tasks import Tasks
 
@@ -53,6 +54,9 @@ class Store:
     def put_input(self, data: bytes) -> None:
         """Keeps an input file that is too large to inline in a spec."""
         folder = f"inputs/{sha256(data)}"
+        claim(self.backend, folder, lambda: self._ensure_input(folder, data))
+
+    def _ensure_input(self, folder: str, data: bytes) -> None:
         # Until a job has started, only its age keeps an input from `gc`.
         ages = [time.time() - each.modified for each in self.backend.listing(folder)]
         is_fresh = any(age < _RENEW_INPUT_SECONDS for age in ages)

@@ -84,7 +84,9 @@ class Train(Recipe, Stage):
         draws = self.search.draws if self.search else [[]]
         # Sorted, since kubectl and Helm reorder keys and the order of runs should survive that.
         grid = dict(sorted(self.grid.items()))
-        for layers in combinations(self.cases, grid, copies * len(draws)):
+        own_seeds = "seeds" in grid or any("seeds" in case for case in self.cases)
+        seeds = 1 if own_seeds else len(self.seeds or [0])
+        for layers in combinations(self.cases, grid, copies * len(draws) * seeds):
             yield [[Layer((), written, ()), *layers, *drawn] for drawn in draws]
 
     def _candidates(self, context: Context) -> list[list[Candidate]]:

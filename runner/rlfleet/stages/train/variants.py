@@ -84,6 +84,8 @@ class Layer(NamedTuple):
 def field_path(key: str) -> tuple[str, ...]:
     """A grid key is a key of the stage or else a setting, and may lead further in with dots."""
     path = tuple(key.split("."))
+    if len(path) > limits.YAML_DEPTH:
+        raise Mistake(f"has a key nested deeper than the limit of {limits.YAML_DEPTH}")
     return path if path[0] in Recipe.model_fields else ("params", *path)
 
 
