@@ -9,13 +9,14 @@ import sys
 import typer
 
 from rlfleet.cli import commands
-from rlfleet.cli.app import app
+from rlfleet.cli.app import PANELS, app
 from rlfleet.errors import RlfleetError
 
 
 def complete_app() -> typer.Typer:
     for module in pkgutil.iter_modules(commands.__path__):
         importlib.import_module(f"{commands.__name__}.{module.name}")
+    app.registered_commands.sort(key=lambda command: PANELS.index(command.rich_help_panel))
     return app
 
 

@@ -15,6 +15,8 @@ app = typer.Typer(
 )
 
 RUNNING, READING, CLUSTER, STORE = "Run a study", "See a study", "Use a cluster", "Manage results"
+PANELS = RUNNING, READING, CLUSTER, STORE
+"""The groups of commands, in the order of `--help`."""
 
 SpecPath = Annotated[Path, typer.Argument(metavar="SPEC", help="The experiment file.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="An experiment: NAME or NAME@HASH.")]
