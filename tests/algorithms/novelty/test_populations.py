@@ -1,3 +1,4 @@
+import matplotlib.figure
 import numpy as np
 import pytest
 import torch
@@ -9,6 +10,7 @@ from rlfleet.algorithms.settings.novelty import NoveltySettings
 from rlfleet.envs.spec import EnvSpec
 from rlfleet.report.blocks import Figure, Table
 from rlfleet.report.drawing import draw
+from rlfleet.report.sections.algorithms.novelty import _return_against_diversity
 from tests.support.reports import blocks_of
 from tests.support.studies import curve, entries, refusal, run, study, training
 
@@ -163,6 +165,14 @@ def test_a_population_in_tables_curves_later_stages_and_the_report(store):
     matrix = np.reshape([cell["distance"] for cell in blocks["distances"].data[9:]], (3, 3))
     assert matrix[2, 0] == matrix[0, 2] == columns["distance/agent_0/agent_2"][-1]
     assert len(blocks["population-agents"].rows) == 6
+
+
+def test_the_most_diverse_population_is_drawn_clear_of_the_edge():
+    row = {"task": "CartPole-v1", "setting": "novelty", "return": 2, "worst_return": 1}
+    figure = matplotlib.figure.Figure()
+    _return_against_diversity([row | {"diversity": each} for each in (0.99, 1)]).draw(figure)
+    left, right = figure.axes[0].get_xlim()
+    assert left == 0 and right > 1.02
 
 
 def test_every_agent_starts_from_the_parent(store):

@@ -97,6 +97,7 @@ def _return_against_diversity(summaries: Sequence[Json]) -> Figure:
                 marker = "os^D"[index // len(plots.COLOURS) % 4]
                 axes.plot(x, y, marker, color=plots.colour(index), label=setting)
                 axes.vlines(x, worst, y, color=plots.colour(index), linewidth=0.6)
+            axes.update_datalim([(0, 0)], updatey=False)  # so that the margin counts from 0
             axes.set(xlabel="Diversity", ylabel="Mean return", xlim=(0, None))
             axes.set_title(task, loc="left", wrap=True)
             axes.grid()
