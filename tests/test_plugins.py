@@ -17,6 +17,24 @@ def test_the_example_learns_with_its_own_environment_algorithm_and_stage(store):
     assert len({row["weight_norm"] for row in rlfleet.results("plugins", "sizes", store)}) == 4
 
 
+def with_cell(tmp_path, cell):
+    source = EXAMPLE.with_name("weight_norm.py").read_text().replace("float(squares.sqrt())", cell)
+    (tmp_path / "cells.py").write_text(source)
+    stages = {"agents": training(), "sizes": {"cells:WeightNorm": {"agents": "agents"}}}
+    return write_spec(tmp_path, study(spec={"code": ["cells.py"]}, **stages))
+
+
+def test_the_rows_of_a_stage_may_hold_arrays_and_tensors(tmp_path, store):
+    cell = "[squares.new_ones(2).numpy(), squares.numpy().argmax(), 0 / (0 * squares)]"
+    run(with_cell(tmp_path, cell), store)
+    assert rlfleet.results("study", "sizes", store)[0]["weight_norm"] == [[1, 1], 0, None]
+
+
+def test_a_cell_of_another_type_fails_with_what_a_table_holds(tmp_path, store):
+    outcome = rlfleet.run(with_cell(tmp_path, "object()"), store=store, workers=0, report=False)
+    assert "a table holds numbers" in outcome.failures[0].cause
+
+
 def test_every_public_name_exists():
     assert all(getattr(module, name) for module in (rlfleet, plugin) for name in module.__all__)
 

@@ -4,7 +4,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -20,11 +20,20 @@ def stamp() -> str:
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}"
 
 
+def _from_array(value: Any) -> Any:
+    """A stage's rows may hold arrays, tensors and their scalars."""
+    if not hasattr(value, "tolist"):
+        raise TypeError(
+            f"a table holds numbers, text, lists, mappings and arrays, not a {type(value).__name__}"
+        )
+    return value.tolist()
+
+
 class Stored(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     def encode(self) -> bytes:
-        return self.model_dump_json().encode()
+        return self.model_dump_json(fallback=_from_array).encode()
 
     @classmethod
     def decode(cls, data: bytes, key: str) -> Self:
