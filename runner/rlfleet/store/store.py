@@ -54,13 +54,14 @@ class Store:
     def put_input(self, data: bytes) -> None:
         """Keeps an input file that is too large to inline in a spec."""
         folder = f"inputs/{sha256(data)}"
-        claim(self.backend, folder, lambda: self._ensure_input(folder, data))
+        if self.backend.get(f"{folder}/data") != data:
+            self.backend.put(f"{folder}/data", data)
+        claim(self.backend, folder, lambda: self._renew_input(folder, data))
 
-    def _ensure_input(self, folder: str, data: bytes) -> None:
+    def _renew_input(self, folder: str, data: bytes) -> None:
         # Until a job has started, only its age keeps an input from `gc`.
         ages = [time.time() - each.modified for each in self.backend.listing(folder)]
-        is_fresh = any(age < _RENEW_INPUT_SECONDS for age in ages)
-        if not is_fresh or self.backend.get(f"{folder}/data") != data:
+        if not any(age < _RENEW_INPUT_SECONDS for age in ages):
             self.backend.put(f"{folder}/data", data)
 
     def read_input(self, digest: str) -> bytes:
