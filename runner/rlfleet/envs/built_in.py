@@ -1,4 +1,7 @@
-"""The environments that have a batched implementation."""
+"""The environments and wrappers that rlfleet implements itself, and their versions."""
+
+from rlfleet.envs.spec import EnvSpec
+from rlfleet.settings import Json
 
 CLASSIC = {
     "Acrobot-v1": "rlfleet.envs.classic:Acrobot",
@@ -29,3 +32,21 @@ TEAMS = {
     "rlfleet/LeftTurn-v0": "rlfleet.envs.driving.left_turn:LeftTurnTeam",
 }
 """Each an `ArrayTeamSimulator`. One that is also in `OWN` is a team if `learners` is above 1."""
+
+WRAPPERS = {
+    "rlfleet/Atari": "rlfleet.envs.atari:Atari",
+    "rlfleet/FrameSkip": "rlfleet.envs.wrappers:frame_skip",
+    "rlfleet/FrameStack": "rlfleet.envs.wrappers:FrameStack",
+    "rlfleet/History": "rlfleet.envs.wrappers:History",
+    "rlfleet/TimeFeature": "rlfleet.envs.wrappers:TimeFeature",
+}
+
+VERSIONS = dict.fromkeys(CLASSIC | LOCOMOTION | OWN | TEAMS | WRAPPERS, 1)
+"""Of rlfleet's code for each. When a change alters results, add a line: `VERSIONS[ID] = 2`."""
+
+
+def raised_versions(*envs: EnvSpec | None) -> Json:
+    """For the id of a task that uses `envs`. It leaves out version 1, as ids leave out defaults."""
+    names = [part.id for env in envs if env for part in (env, *env.wrappers)]
+    raised = {name: VERSIONS[name] for name in names if VERSIONS.get(name, 1) > 1}
+    return {"env_versions": raised} if raised else {}
