@@ -38,7 +38,7 @@ class Evaluation(Task):
     uses_gpu = reports_progress = True
 
     def cohort_key(self) -> Hashable:
-        return self.subject.cohort_key
+        return self.stage.model_dump_json(), self.subject.cohort_key
 
     def cohort_limit(self, gpu_memory: int) -> int:
         return max(1, min(_COHORT, COHORT_WEIGHT_BYTES // self.subject.weight_bytes))

@@ -113,7 +113,7 @@ class Spectrum(ProbeTask):
     stage: Cluster
 
     def cohort_key(self) -> Hashable:
-        return self.subject.cohort_key
+        return self.stage.model_dump_json(), self.subject.cohort_key
 
     def cohort_limit(self, gpu_memory: int) -> int:
         by_weights = COHORT_WEIGHT_BYTES // self.subject.weight_bytes
