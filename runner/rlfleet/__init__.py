@@ -4,12 +4,16 @@ The public interface is `run`, `results`, `load_policy`, `parallel_env` and `rlf
 Every other module is private, and may change in any release.
 """
 
+import os
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 __all__ = ["RlfleetError", "__version__", "load_policy", "parallel_env", "results", "run"]
 
 from rlfleet.errors import RlfleetError
+
+# Torch would build some CUDA kernels at their first use, which takes a C compiler.
+os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
 
 if TYPE_CHECKING:
     from rlfleet.api import load_policy, parallel_env, results, run

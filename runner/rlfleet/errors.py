@@ -2,24 +2,40 @@
 
 import difflib
 import re
+import sys
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 FieldPath = tuple[str | int, ...]
 NO_VALUE: Any = ...
+
+_BUGS = (
+    *(ArithmeticError, AssertionError, AttributeError, ImportError, LookupError, NameError),
+    *(NotImplementedError, RecursionError, SyntaxError, TypeError, ValueError),
+)
+_NOT_THE_USERS = {
+    *sys.stdlib_module_names,
+    *("rlfleet", "gymnasium", "pettingzoo", "numpy", "numba", "torch", "pydantic", "yaml"),
+    *("ray", "boto3", "botocore", "urllib3", "kubernetes", "pyarrow", "safetensors", "matplotlib"),
+}
 
 
 class RlfleetError(Exception):
     """The base of every error that rlfleet raises on purpose."""
 
     exit_status = 1
+    will_recur = False
+    """True if trying again cannot help."""
 
 
 class InputError(RlfleetError):
     """Bad input: a file, a flag or a name."""
 
     exit_status = 2
+    will_recur = True
 
 
 class StoreError(RlfleetError):
@@ -89,6 +105,48 @@ def masked(text: str) -> str:
     return re.sub(r"://[^\s/@:]*(:[^\s@]*)?@", "://***@", text)
 
 
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """`error`, then what it was raised from, and so on."""
+    yield error
+    if error.__cause__:
+        yield from causes(error.__cause__)
+
+
+def will_recur(error: BaseException) -> bool:
+    """Whether the same work would fail in the same way. A lost connection, say, might not."""
+    return any(
+        each.will_recur if isinstance(each, RlfleetError) else isinstance(each, _BUGS)
+        for each in causes(error)
+    )
+
+
 def describe(error: BaseException) -> str:
-    """One line on the cause of a failure."""
-    return str(error) if isinstance(error, RlfleetError) else f"{type(error).__name__}: {error}"
+    """One line on the cause of a failure, with the user's own file and line if it has one."""
+    text = str(error)
+    if not isinstance(error, RlfleetError):
+        text = f"{type(error).__name__}: {text}".removesuffix(": ")
+    place = place_of(error)
+    return f"{text} ({place})" if place and place not in text else text
+
+
+def place_of(error: BaseException) -> str | None:
+    """The innermost line of the user's own code, or else of a package that rlfleet does not use."""
+    frames = [
+        (frame.f_code.co_filename, line, frame.f_globals.get("__name__") or "")
+        for each in causes(error)
+        for frame, line in traceback.walk_tb(each.__traceback__)
+    ]
+    foreign = [
+        (Path(file), line)
+        for file, line, module in reversed(frames)
+        if module.partition(".")[0] not in _NOT_THE_USERS and file.endswith(".py")
+    ]
+    foreign.sort(
+        key=lambda place: not {"site-packages", "dist-packages"}.isdisjoint(place[0].parts)
+    )
+    for file, line in foreign:
+        # Shipped code runs from a private copy, so name it as it is imported.
+        homes = [Path(each) for each in sys.path if each and file.is_relative_to(each)]
+        shown = file.relative_to(max(homes, key=lambda home: len(home.parts))) if homes else file
+        return f"{shown}:{line}"
+    return None

@@ -3,19 +3,27 @@
 import copy
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from rlfleet.documents import Document, read_documents
-from rlfleet.errors import InputError, Mistake, within
+from rlfleet.errors import InputError, Mistake, suggest, within
 from rlfleet.hashing import canonical, identify
 from rlfleet.registry import STAGES
 from rlfleet.settings import Json
 from rlfleet.spec.code import activate, code_digest
 from rlfleet.spec.files import Files, ReadInput
-from rlfleet.spec.model import API_VERSION, ExperimentFile, Metadata, Resources, StageEntry
+from rlfleet.spec.model import (
+    API_VERSION,
+    ExperimentFile,
+    Metadata,
+    Resources,
+    StageEntry,
+    in_bytes,
+)
 from rlfleet.spec.overrides import apply_override
+from rlfleet.spec.rendered import rendered_job
 from rlfleet.stages.base import Outline, Scope, Stage
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -26,12 +34,17 @@ class NamedStage:
     name: str
     kind: str
     settings: Stage
+    after: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Experiment:
     metadata: Metadata
     resources: Resources
+    stage_resources: dict[str, Resources]
+    """By stage: its own, or else the spec's."""
+    secrets: tuple[str, ...]
+    volumes: tuple[str, ...]
     pip: tuple[str, ...]
     code: dict[str, bytes]
     stages: tuple[NamedStage, ...]
@@ -51,6 +64,10 @@ class Experiment:
     @property
     def hash(self) -> str:
         return identify(self.document)
+
+    @property
+    def worker_groups(self) -> dict[str, Resources]:
+        return {each.group: each for each in self.stage_resources.values()}
 
 
 def load_experiment(
@@ -112,14 +129,17 @@ def _checked(parsed: ExperimentFile, source: Document, files: Files, local: bool
         outlines={},
         other_experiments=set(),
     )
+    resources = {entry.name: entry.resources or spec.resources for entry in spec.stages}
     stages, mistakes = [], []
     for index, entry in enumerate(spec.stages):
         outline: Outline = None
+        # On a cluster, this process is in the head's pod, whose memory says nothing of a worker's.
+        memory = in_bytes(resources[entry.name].memory) if rendered_job() else None
         try:
             with within("stages", index):
                 if stage := _parsed_stage(entry, scope):
                     with within(next(iter(entry.model_extra or {}))):
-                        outline = stage.settings.check(scope)
+                        outline = stage.settings.check(replace(scope, worker_memory=memory))
                     stages.append(stage)
         except Mistake as mistake:
             mistakes.append(mistake)
@@ -135,6 +155,9 @@ def _checked(parsed: ExperimentFile, source: Document, files: Files, local: bool
     return Experiment(
         metadata=parsed.metadata,
         resources=spec.resources,
+        stage_resources=resources,
+        secrets=spec.secrets,
+        volumes=spec.volumes,
         pip=spec.pip,
         code=code,
         stages=tuple(stages),
@@ -153,6 +176,10 @@ def _checked(parsed: ExperimentFile, source: Document, files: Files, local: bool
 def _parsed_stage(entry: StageEntry, scope: Scope) -> NamedStage | None:
     if entry.name in scope.outlines:
         raise Mistake("an earlier stage has this name", ("name",), entry.name)
+    for index, name in enumerate(entry.after):
+        if name not in scope.outlines:
+            problem = f"names no earlier stage. {suggest(name, scope.outlines)}"
+            raise Mistake(problem, ("after", index), name)
     kinds = entry.model_extra or {}
     if len(kinds) != 1:
         found = f"has {', '.join(kinds)}" if kinds else "has none"
@@ -165,4 +192,4 @@ def _parsed_stage(entry: StageEntry, scope: Scope) -> NamedStage | None:
         if not (isinstance(stage_type, type) and issubclass(stage_type, Stage)):
             raise Mistake("should be a subclass of rlfleet.plugin.Stage", value=kind)
         parsed = stage_type.parse({} if settings is None else settings)
-    return NamedStage(entry.name, STAGES.spelling(kind), parsed)
+    return NamedStage(entry.name, STAGES.spelling(kind), parsed, entry.after)

@@ -2,14 +2,18 @@
 
 import re
 import unicodedata
+from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from rlfleet import limits
+from rlfleet.hashing import identify
 from rlfleet.settings import Count, Json, Natural, Settings, as_list
 
 API_VERSION = "rlfleet.dev/v1"
+_UNITS = {"k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
+_UNITS |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 
 
 def _name(name: str) -> str:
@@ -27,6 +31,12 @@ def _quantity(text: str) -> str:
     return text
 
 
+def in_bytes(memory: str) -> int:
+    """An amount as Kubernetes writes it, such as 512Mi."""
+    number = memory.rstrip("kKMGTi")
+    return int(Decimal(number) * _UNITS[memory.removeprefix(number)])
+
+
 def _requirement(text: str) -> str:
     if not re.match(r"[A-Za-z0-9]", text) or not text.isprintable():
         raise ValueError("should be one requirement, such as shapely==2.1.0")
@@ -40,10 +50,11 @@ def _requirement(text: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_name)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(as_list)]
 
 
 class Resources(Settings):
-    """What each worker pod gets. Only rendering reads this."""
+    """What each worker pod gets on a cluster. A run on one machine uses what that machine has."""
 
     pool: str | None = None
     """A node pool of the cluster profile."""
@@ -55,6 +66,11 @@ class Resources(Settings):
     """GPUs per pod."""
     memory: Annotated[str, AfterValidator(_quantity)] = "4Gi"
     """Memory per pod."""
+
+    @property
+    def group(self) -> str:
+        """The name of these workers, in Kubernetes and in Ray. Equal resources share their pods."""
+        return f"workers-{identify(self.model_dump())[:6]}"
 
 
 class Metadata(Settings):
@@ -76,13 +92,22 @@ class StageEntry(Settings):
     model_config = ConfigDict(extra="allow")
 
     name: Name
+    """What other stages, and commands, call it."""
+    resources: Resources | None = None
+    """This stage's own workers, in place of the spec's `resources`."""
+    after: Names = ()
+    """Earlier stages to wait for, besides those that it names."""
 
 
 class Spec(Settings):
     stages: tuple[StageEntry, ...] = Field(min_length=1)
-    """Each has a name and exactly one kind. They run in order."""
+    """Each has a name and exactly one kind. Those that do not depend on each other overlap."""
     resources: Resources = Resources()
-    """What each worker pod gets."""
+    """What each worker pod gets, in the stages that have no `resources` of their own."""
+    secrets: Names = ()
+    """The Secrets that the job needs, of those that the cluster profile offers."""
+    volumes: Names = ()
+    """The volumes that the job needs, of those that the cluster profile offers."""
     code: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
     """Files and folders beside the spec, shipped with the job and importable."""
     pip: Annotated[

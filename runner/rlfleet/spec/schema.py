@@ -26,7 +26,17 @@ def experiment_schema() -> Json:
     )
     definitions = schema["$defs"]
 
-    definitions["StageEntry"] |= {"minProperties": 2, "maxProperties": 2}
+    # A name and exactly one kind: two keys, and one more for each optional key that is there.
+    definitions["StageEntry"]["oneOf"] = [
+        {"minProperties": 2 + len(present), "maxProperties": 2 + len(present)}
+        | {"required": present, "properties": dict.fromkeys(absent, False)}
+        for present, absent in (
+            ([], ["after", "resources"]),
+            (["after"], ["resources"]),
+            (["resources"], ["after"]),
+            (["after", "resources"], []),
+        )
+    ]
     definitions["StageEntry"]["properties"] |= {
         kind: references[model, "validation"] for kind, model in stages.items()
     }

@@ -47,6 +47,8 @@ class Scope:
     outlines: dict[str, Outline]
     """Of the earlier stages."""
     other_experiments: set[str]
+    worker_memory: int | None = None
+    """In bytes, if the stage's workers are not on this machine."""
 
     def can_load(self, registry: Registry, name: str) -> bool:
         if self.local or registry.is_built_in(name):

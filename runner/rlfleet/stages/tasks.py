@@ -63,13 +63,26 @@ class Task:
     label: Json
     """Columns for each of its rows. They belong to the experiment, not to the shared result."""
 
-    uses_gpu: ClassVar[bool] = False
+    whole_gpu: ClassVar[bool] = False
+    """If so, its cohort shares its GPU with no other."""
     reports_progress: ClassVar[bool] = False
     """If so, a long silence means that it hangs."""
+    saves_when_stopped: ClassVar[bool] = False
+    """If so, it watches `bench.stopping` and gets time to save. Others are interrupted at once."""
+
+    @property
+    def uses_gpu(self) -> bool:
+        """Whether it computes on `bench.device`."""
+        return False
 
     @property
     def budget(self) -> int:
         """Environment steps, for a task that counts its progress in them."""
+        return 0
+
+    @property
+    def memory(self) -> int:
+        """The bytes of host memory that it adds to its cohort, at the most."""
         return 0
 
     @property

@@ -151,6 +151,23 @@ class Progress(Stored):
     cause: str | None = None
 
 
+class Usage(Stored):
+    """What a task held while it ran: its share of its cohort's CPUs and GPUs."""
+
+    cpu_seconds: float = 0
+    gpu_seconds: float = 0
+    cost: float | None = None
+    """At the cluster profile's prices, if it has any."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [each.cost for each in (self, other) if each.cost is not None]
+        return Usage(
+            cpu_seconds=self.cpu_seconds + other.cpu_seconds,
+            gpu_seconds=self.gpu_seconds + other.gpu_seconds,
+            cost=sum(costs) if costs else None,
+        )
+
+
 class Heartbeat(Stored):
     """A job's own account of where it stands, overwritten as it goes."""
 
@@ -161,8 +178,13 @@ class Heartbeat(Stored):
     started: float
     time: float
     cause: str | None = None
+    will_recur: bool = False
+    """Whether the job failed in a way that another attempt cannot mend."""
     stages: dict[str, dict[str, Progress]]
     """By stage and task. A stage that has not been planned yet has no tasks."""
+    usage: dict[str, dict[str, Usage]] = {}
+    """Of this job alone, by stage and by the id that a task resumes as."""
+    currency: str | None = None
 
     @property
     def lost(self) -> bool:

@@ -20,6 +20,8 @@ class AlgorithmSettings(Settings):
     """The `Algorithm`, as `module:Class`."""
     version: ClassVar[int] = 1
     """Part of every run id. Raise it when a fix changes results."""
+    uses_gpu: ClassVar[bool] = True
+    """False if it always trains on a CPU, and so should hold no GPU."""
 
     def check(self, env: "EnvSpec") -> None:
         """Raises a `Mistake`, with a path among these settings, unless they suit `env`."""

@@ -15,6 +15,8 @@ Confidence = Annotated[Positive, Field(le=1)]
 
 
 class EpisodicSettings(AlgorithmSettings):
+    uses_gpu = False  # they work in double precision, a member at a time
+
     horizon: Count = 500
     """The most steps in a training episode."""
     gamma: Annotated[float, Field(gt=0, le=1)] = 1

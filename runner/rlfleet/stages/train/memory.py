@@ -10,7 +10,7 @@ from rlfleet.stages.train.variants import Variant
 
 
 def worker_memory() -> int:
-    """In bytes. A rendered job states its workers' memory, since the driver's pod is smaller."""
+    """The bytes that this machine or container has for work, unless a variable says otherwise."""
     if (stated := os.environ.get("RLFLEET_WORKER_MEMORY", "")).isdecimal():
         return int(stated)
     import psutil
@@ -25,7 +25,8 @@ def worker_memory() -> int:
 def check_memory(variant: Variant, scope: Scope) -> None:
     if not scope.local:
         return
-    needed, available = variant.settings.memory(variant.env, variant.steps), worker_memory()
+    needed = variant.settings.memory(variant.env, variant.steps)
+    available = scope.worker_memory or worker_memory()
     if needed > available:
         raise Mistake(
             f"one run of {variant.algorithm} on {variant.env.id} needs about "

@@ -9,7 +9,6 @@ from rlfleet.settings import Json
 from rlfleet.stages.agents import Subject, env_columns
 from rlfleet.stages.base import Scope
 from rlfleet.stages.tasks import Task, Workbench
-from rlfleet.stages.train.memory import worker_memory
 from rlfleet.stages.train.variants import Variant
 from rlfleet.store import Store
 from rlfleet.store.records import Checkpoint, Record
@@ -30,7 +29,15 @@ class Run(Task):
     parent_team: tuple[tuple[str, Checkpoint], ...] = ()
     """Instead of `parent`, where a team continues from a team."""
 
-    uses_gpu = reports_progress = True
+    reports_progress = saves_when_stopped = True
+
+    @property
+    def uses_gpu(self) -> bool:
+        return self.variant.settings.uses_gpu
+
+    @property
+    def memory(self) -> int:
+        return self.variant.settings.memory(self.variant.env, self.variant.steps)
 
     @property
     def budget(self) -> int:
@@ -50,10 +57,9 @@ class Run(Task):
         return self.variant.cohort_key, self.until
 
     def cohort_limit(self, gpu_memory: int) -> int:
-        each = self.variant.settings.memory(self.variant.env, self.variant.steps)
         if gpu_memory:
-            return max(1, min(_GPU_COHORT, min(gpu_memory, worker_memory()) // 2 // each))
-        return max(1, min(_CPU_COHORT, _CPU_COHORT_BYTES // each))
+            return max(1, min(_GPU_COHORT, gpu_memory // 2 // self.memory))
+        return max(1, min(_CPU_COHORT, _CPU_COHORT_BYTES // self.memory))
 
     @classmethod
     def perform(cls, tasks: Sequence[Self], bench: Workbench) -> None:
