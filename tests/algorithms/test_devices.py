@@ -15,19 +15,10 @@ from rlfleet.envs.spec import EnvSpec
 from rlfleet.stages.train import training as loop
 from rlfleet.store import Store
 from tests.algorithms.test_contract import CASES, Killed
-from tests.support.accelerator import DEVICE, pretend_gpu
+from tests.support.accelerator import DEVICE, on_each_device, pretend_gpu
 from tests.support.studies import entries, run, study, training
 
 ON_THE_CPU_BY_DESIGN = ("pois", "optimist")  # they work in double precision, a member at a time
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-
-
-@pytest.fixture(params=["pretend", pytest.param("cuda", marks=needs_gpu)])
-def device(request):
-    """A device, and a context to use it in."""
-    if request.param == "pretend":
-        return DEVICE, pretend_gpu
-    return torch.device("cuda"), contextlib.nullcontext
 
 
 def build(case, device):
@@ -48,8 +39,8 @@ def until_it_learns(algorithm):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_every_algorithm_trains_there_and_goes_on_on_a_cpu(name, device):
-    device, using = device
+@on_each_device
+def test_every_algorithm_trains_there_and_goes_on_on_a_cpu(name, device, using):
     with using(), contextlib.closing(build(CASES[name], device)) as algorithm:
         until_it_learns(algorithm)
         home = "cpu" if CASES[name]["algorithm"] in ON_THE_CPU_BY_DESIGN else device.type
@@ -83,8 +74,8 @@ def steady(name, device):
 
 
 @pytest.mark.parametrize("name", STEADY)
-def test_the_device_computes_what_the_cpu_does(name, device):
-    device, using = device
+@on_each_device
+def test_the_device_computes_what_the_cpu_does(name, device, using):
     with using():
         there = steady(name, device).save(0)
     here = steady(name, torch.device("cpu")).save(0)
@@ -108,6 +99,16 @@ def test_a_step_is_one_transfer_each_way_and_an_update_never_waits(name):
         assert traffic["waits"] == traffic["downloads"] == 0
 
 
+@on_each_device
+def test_only_a_dense_cpu_tensor_can_be_pinned(device, using):
+    with using():
+        assert torch.eye(2, 3).T.pin_memory().stride() == (1, 3)
+        with pytest.raises(RuntimeError, match="single memory location"):
+            torch.ones(3).expand(2, 3).pin_memory()
+        with pytest.raises(RuntimeError, match="dense CPU tensors"):
+            torch.ones(3).to(device).pin_memory()
+
+
 def test_the_pretend_device_is_as_strict_as_a_real_one():
     with pretend_gpu() as traffic:
         there = torch.ones(3).to(DEVICE)
@@ -119,8 +120,10 @@ def test_the_pretend_device_is_as_strict_as_a_real_one():
     assert traffic == Counter(uploads=1, waits=3)
 
 
-def test_a_run_begun_on_the_device_is_resumed_and_evaluated_without_it(device, store, monkeypatch):
-    device, using = device
+@on_each_device
+def test_a_run_begun_on_the_device_is_resumed_and_evaluated_without_it(
+    device, using, store, monkeypatch
+):
     agents = training(checkpoint_every=128, eval={"every": 128, "episodes": 1})
     spec = study(
         agents=agents, final={"evaluate": {"agents": "agents", "checkpoints": "all", "episodes": 1}}

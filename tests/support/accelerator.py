@@ -6,10 +6,11 @@ without CUDA refuses tensors that claim to be on `cuda`.
 """
 
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
@@ -69,6 +70,13 @@ def _perform(traffic, function, arguments, options):
     return return_and_correct_aliasing(function, arguments, options, result)
 
 
+def _pinned(tensor):
+    """As torch does it: the copy keeps the strides, so a broadcast tensor is refused."""
+    if isinstance(tensor, Remote):
+        raise RuntimeError("Only dense CPU tensors can be pinned.")
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype).copy_(tensor)
+
+
 class _Operations(TorchDispatchMode):
     def __init__(self, traffic):
         super().__init__()
@@ -89,7 +97,7 @@ class _Constructors(TorchFunctionMode):
             index = [torch.as_tensor(x) if isinstance(x, list | np.ndarray) else x for x in index]
             arguments = arguments[0], tuple(index), *arguments[2:]
         if function is torch.Tensor.pin_memory:
-            return arguments[0].clone()
+            return _pinned(arguments[0])
         if function is torch.Tensor.new_tensor and on_device:
             return torch.tensor(arguments[1], **{"dtype": arguments[0].dtype} | options).to(DEVICE)
         if function in (torch.tensor, torch.as_tensor) and options.get("device") == DEVICE:
@@ -109,3 +117,14 @@ def pretend_gpu():
     as_no_grad = mock.patch("torch._C._InferenceMode", lambda _: torch.no_grad())
     with as_no_grad, _Constructors(), _Operations(traffic):
         yield traffic
+
+
+_needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+on_each_device = pytest.mark.parametrize(
+    ("device", "using"),
+    [
+        pytest.param(DEVICE, pretend_gpu, id="pretend"),
+        pytest.param(torch.device("cuda"), nullcontext, id="cuda", marks=_needs_gpu),
+    ],
+)
+"""Gives a test a device, and a context to use it in."""
