@@ -6,40 +6,37 @@ from typing import Any
 
 import gymnasium
 
-from rlfleet.envs import families
-from rlfleet.envs.built_in import OWN, TEAMS
+from rlfleet.envs import built_in, families
+from rlfleet.envs.built_in import TEAMS
 from rlfleet.envs.families import is_atari
 from rlfleet.envs.learning_signals import ATARI_WRAPPER
 from rlfleet.envs.spec import EnvSpec
+from rlfleet.envs.stock import is_stock, register_own
 from rlfleet.errors import Mistake, suggest, within
 from rlfleet.registry import Registry, require, resolve
-
-__all__ = ["check_names", "depends_on_history", "is_atari", "make_env", "names_user_code"]
 
 ENVIRONMENTS = Registry("environment", "rlfleet.environments", {})
 WRAPPERS = Registry(
     "wrapper",
     "rlfleet.wrappers",
     {name: f"gymnasium.wrappers:{name}" for name in gymnasium.wrappers.__all__ if name != "vector"}
-    | {
-        ATARI_WRAPPER: "rlfleet.envs.atari:Atari",
-        "rlfleet/FrameSkip": "rlfleet.envs.wrappers:frame_skip",
-        "rlfleet/FrameStack": "rlfleet.envs.wrappers:FrameStack",
-        "rlfleet/History": "rlfleet.envs.wrappers:History",
-        "rlfleet/TimeFeature": "rlfleet.envs.wrappers:TimeFeature",
-    },
+    | built_in.WRAPPERS,
 )
 _NEED_OPENCV = ATARI_WRAPPER, "AtariPreprocessing", "ResizeObservation"
 _SKIP_FRAMES = ATARI_WRAPPER, "AtariPreprocessing"
 
-for _id, _simulator in OWN.items():
-    gymnasium.register(_id, "rlfleet.envs.single:Single", kwargs={"simulator": _simulator})
+register_own()
 
 
 def names_user_code(env: EnvSpec) -> bool:
     """Whether the spec's `code` and `pip` can decide what this environment does."""
     own_wrappers = any(wrapper.id not in WRAPPERS.built_in for wrapper in env.wrappers)
     return own_wrappers or ":" in env.id or _is_plug_in(env.id)
+
+
+def is_trusted(env: EnvSpec) -> bool:
+    """Whether it is made of stock parts alone, which are known to behave."""
+    return is_stock(env.id) and all(wrapper.id in WRAPPERS.built_in for wrapper in env.wrappers)
 
 
 def check_names(env: EnvSpec, *, open_ended: bool = False) -> None:

@@ -7,11 +7,18 @@ from typing import Any
 
 from rlfleet.envs.adapter import Adapter
 from rlfleet.envs.built_in import CLASSIC, LOCOMOTION, OWN, TEAMS
-from rlfleet.envs.catalogue import check_names, depends_on_history, make_env, names_user_code
+from rlfleet.envs.catalogue import (
+    check_names,
+    depends_on_history,
+    is_trusted,
+    make_env,
+    names_user_code,
+)
 from rlfleet.envs.families import load_family
 from rlfleet.envs.simulator import Simulator
 from rlfleet.envs.spaces import Spaces
 from rlfleet.envs.spec import EnvSpec
+from rlfleet.envs.stock import is_stock
 from rlfleet.envs.teams.adapter import TeamAdapter, is_pettingzoo
 from rlfleet.envs.teams.simulator import Roster, TeamSimulator
 from rlfleet.errors import Mistake, RlfleetError, describe, suggest
@@ -30,7 +37,8 @@ class Seat(EnvSpec):
 def is_batched(env: EnvSpec) -> bool:
     """Whether slots are rows of an array, and so nearly free."""
     own = env.id in OWN or env.id in TEAMS
-    return not env.wrappers and (own or (env.id in CLASSIC and not env.kwargs))
+    has_copy = own or (env.id in CLASSIC and not env.kwargs)
+    return has_copy and not env.wrappers and is_stock(env.id)
 
 
 def _is_built_in_team(env: EnvSpec) -> bool:
@@ -52,7 +60,11 @@ def make_simulator(
     simulator: Simulator
     if is_batched(env) and not (render and env.id in CLASSIC):
         simulator = resolve((CLASSIC | OWN)[env.id])(slots, **env.kwargs)
-    elif env.id in LOCOMOTION and not (env.kwargs or env.wrappers or metrics or render):
+    elif (
+        env.id in LOCOMOTION
+        and not (env.kwargs or env.wrappers or metrics or render)
+        and is_stock(env.id)
+    ):
         load_family(env.id)
         simulator = resolve(LOCOMOTION[env.id])(slots, env)
     else:
@@ -126,5 +138,5 @@ def check_team(env: EnvSpec, team: str) -> None:
 
 def forget_user_environments() -> None:
     """For when the user's code has changed under the same names."""
-    for env in [each for each in _known_layouts if names_user_code(each)]:
+    for env in [each for each in _known_layouts if not is_trusted(each)]:
         del _known_layouts[env]

@@ -1,5 +1,6 @@
 """How a spec names an environment."""
 
+import pickle
 from typing import Any
 
 from pydantic import Field, model_validator
@@ -33,3 +34,20 @@ class EnvSpec(Call):
 
     def __hash__(self) -> int:
         return hash(self.id)
+
+    def __getstate__(self) -> dict[Any, Any]:
+        """What the user registered under this id goes along, since a worker may never see it."""
+        import cloudpickle
+        import gymnasium
+
+        from rlfleet.envs.stock import is_stock
+
+        entry = None if is_stock(self.id) else gymnasium.registry.get(self.id)
+        return super().__getstate__() | {"entry": entry and cloudpickle.dumps(entry)}
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(state)
+        if state["entry"]:
+            import gymnasium
+
+            gymnasium.registry[self.id] = pickle.loads(state["entry"])
