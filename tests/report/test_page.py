@@ -4,6 +4,7 @@ import json
 import logging
 from pathlib import Path
 from typing import ClassVar
+from xml.etree import ElementTree
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from playwright.sync_api import sync_playwright
 
 from rlfleet.algorithms.ppo import PPO
 from rlfleet.errors import StoreError
-from rlfleet.report import build, page
+from rlfleet.report import build, page, plots
 from rlfleet.report.blocks import Figure, Table, Text
 from rlfleet.report.drawing import draw
 from rlfleet.stages.evaluate import Evaluate
@@ -211,3 +212,35 @@ def test_equal_figures_give_equal_bytes_and_logarithms_are_spelled_out():
     svg, pdf = draw(figure)
     assert draw(figure) == (svg, pdf)
     assert b">1000<" in svg
+
+
+@pytest.mark.parametrize("text", ["$(touch x)$ $\\frac$", "_a $x^$ b", "bell\a <&> $_$"])
+def test_users_text_stays_text_wherever_a_figure_has_it(text):
+    def fill(figure):
+        axes = figure.add_subplot()
+        axes.plot([1, 2], label=text)
+        axes.set_title(text, loc="left", wrap=True)
+        axes.set_yticks([1], [text])
+        figure.suptitle(text, wrap=True)
+        plots.shared_legend(figure, [axes])
+
+    svg, _ = draw(Figure("f", "", fill, []))
+    shown = [each.text for each in ElementTree.fromstring(svg).iterfind(".//{*}text")]
+    assert shown.count(text.replace("\a", " ")) == 4
+
+
+def test_dollars_in_the_arguments_of_an_environment_lose_no_figure(store):
+    options = {"env_options": {"kwargs": {"note": "$(a) $\\frac{"}}}
+    invent(store, [(label(seed) | options, seed) for seed in range(2)])
+    files = built(store)
+    assert b"could not be shown" not in files["index.html"]
+    assert "agents/eval-return.pdf" in files
+
+
+def test_the_report_names_the_files_of_a_spec_but_holds_none_of_their_contents(store, undrawn):
+    spec = study(agents=training())
+    spec["spec"]["files"] = {"notes.txt": "the launch code"}
+    run(spec, store)
+    files = built(store)
+    assert b"notes.txt" in files["index.html"]
+    assert not any(b"launch code" in data for data in files.values())

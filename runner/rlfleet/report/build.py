@@ -137,12 +137,11 @@ def _provenance(snapshot: Snapshot, stages: Sequence[StageView]) -> Iterator[Blo
     ]
     yield Table("provenance", "What computed the results.", rows)
     spec = dict(snapshot.document["spec"])
-    files = spec.pop("files", {})
+    files = spec.pop("files", {})  # a report is passed around, and they may hold anything
     document = snapshot.document | {"spec": spec}
     yield Code("The spec", yaml.safe_dump(document, sort_keys=False, allow_unicode=True))
-    for path, content in files.items():
-        if isinstance(content, str):
-            yield Code(path, content)
+    if files:
+        yield Code("The files that shipped with it", "\n".join(files))
 
 
 def _summary(stage: StageView) -> Json:

@@ -1,14 +1,19 @@
 """Turning a figure into files."""
 
 import io
+import re
+import textwrap
 import warnings
 
 import matplotlib.figure
 import matplotlib.style
+from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogFormatterMathtext, NullFormatter
 
 from rlfleet.report.blocks import Figure
 from rlfleet.report.plots import STYLE
+
+_NOT_IN_XML = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 def draw(block: Figure) -> tuple[bytes, bytes]:
@@ -19,6 +24,7 @@ def draw(block: Figure) -> tuple[bytes, bytes]:
         figure = matplotlib.figure.Figure(block.size, layout="constrained")
         block.draw(figure)
         _spell_out_logarithms(figure)
+        _wrap_dollars_as_text(figure)
         if engine := figure.get_layout_engine():  # most of the work, so once for both files
             engine.execute(figure)
             figure.set_layout_engine(None)
@@ -26,7 +32,16 @@ def draw(block: Figure) -> tuple[bytes, bytes]:
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     # Or else a browser rounds the widths of small letters up, and long labels leave the picture.
     exact = svg.getvalue().replace(b"<svg ", b'<svg text-rendering="geometricPrecision" ', 1)
-    return exact, pdf.getvalue()
+    return _NOT_IN_XML.sub(b" ", exact), pdf.getvalue()
+
+
+def _wrap_dollars_as_text(figure: matplotlib.figure.Figure) -> None:
+    """To wrap a text, Matplotlib measures `$…$` as a formula even where the style forbids that."""
+    for owner in (*figure.axes, figure):
+        for text in owner.findobj(Text):
+            if text.get_wrap() and "$" in text.get_text():
+                letters = owner.bbox.width / figure.dpi * 72 / (0.6 * text.get_fontsize())
+                text.set(wrap=False, text=textwrap.fill(text.get_text(), max(12, int(letters))))
 
 
 def _spell_out_logarithms(figure: matplotlib.figure.Figure) -> None:

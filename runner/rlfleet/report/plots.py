@@ -76,11 +76,9 @@ def count_axis(axes: "Axes", label: str = "Environment steps") -> None:
 
 def shared_legend(figure: "Figure", all_axes: Sequence["Axes"]) -> None:
     """One legend under the panels, with each label once."""
-    lines = {
-        label: handle
-        for axes in all_axes
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
+    # Matplotlib's own list would skip a name that begins with an underscore.
+    named = ((str(line.get_label()), line) for axes in all_axes for line in axes.lines)
+    lines = {label: line for label, line in named if label and not label.startswith("_child")}
     if lines:
         labels = [textwrap.shorten(label, 90, placeholder=" …") for label in lines]
         columns = _legend_columns(lines)

@@ -29,7 +29,7 @@ class StageView:
         self._record = experiment.stage(name)
         stages = experiment.snapshot.document["spec"]["stages"]
         written = next(stage for stage in stages if stage["name"] == name)
-        kind = next(key for key in written if key != "name")
+        kind = next(key for key in written if key not in ("name", "resources", "after"))
         self.kind = STAGES.spelling(kind)
         self.settings: Json = written[kind] or {}
         """As written in the spec, so without defaults."""
