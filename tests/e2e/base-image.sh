@@ -7,7 +7,7 @@ root=$(mktemp -d)
 trap 'rm -rf --one-file-system "$root"' EXIT
 chmod 755 "$root"
 unshare --mount debootstrap --variant=minbase \
-  --include=ca-certificates,python3-pip,python-is-python3 bookworm "$root"
+  --include=ca-certificates,python3-dev,python3-pip,python-is-python3 bookworm "$root"
 rm -rf "$root"/usr/lib/python3*/EXTERNALLY-MANAGED "$root"/var/cache/apt/archives/*.deb
 
 container=$(buildah from scratch)
