@@ -1,4 +1,4 @@
-"""`render`, `bundle`, `submit`, `logs` and `cancel`."""
+"""`render`, `bundle`, `submit` and `cancel`."""
 
 import sys
 from pathlib import Path
@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rlfleet.cli.app import CLUSTER, Name, Overrides, SpecPath, app
-from rlfleet.cli.cluster_options import Context, Namespace, OptionalProfile, ProfilePath
+from rlfleet.cli.cluster_options import Context, Namespace, OptionalProfile, ProfilePath, connect
 from rlfleet.settings import Json
 
 if TYPE_CHECKING:
-    from rlfleet.kube.api import Cluster
     from rlfleet.kube.cargo import Cargo
     from rlfleet.kube.profile import Profile
     from rlfleet.kube.render import Rendered
@@ -101,26 +100,8 @@ def submit(
     operations.submit(connection, experiment.name, rendered)
     print(rendered.name, flush=True)
     if follow:
-        _print_log(connection, experiment.name, follow=True)
-
-
-@app.command(rich_help_panel=CLUSTER)
-def logs(
-    name: Name,
-    cluster: OptionalProfile = None,
-    namespace: Namespace = None,
-    context: Context = None,
-    follow: Annotated[bool, typer.Option(help="Go on until the job has ended.")] = True,
-) -> None:
-    """Follow a job's log. The exit status is 1 if the job has failed."""
-    _print_log(_connect(cluster, namespace, context), name, follow=follow)
-
-
-def _print_log(cluster: "Cluster", name: str, *, follow: bool) -> None:
-    from rlfleet.kube.operations import log_lines
-
-    for line in log_lines(cluster, name, follow=follow):
-        print(line, end="", flush=True)
+        for line in operations.log_lines(connection, experiment.name, follow=True):
+            print(line, end="", flush=True)
 
 
 @app.command(rich_help_panel=CLUSTER)
@@ -133,13 +114,4 @@ def cancel(
     """Stop a job, and remove it from the cluster. Its saved work stays in the store."""
     from rlfleet.kube import operations
 
-    operations.cancel(_connect(cluster, namespace, context), name)
-
-
-def _connect(profile: Path | None, namespace: str | None, context: str | None) -> "Cluster":
-    from rlfleet.kube.api import Cluster
-    from rlfleet.kube.profile import load_profile
-
-    if profile and not namespace:
-        namespace = load_profile(profile).namespace
-    return Cluster.connect(namespace, context)
+    operations.cancel(connect(cluster, namespace, context), name)
