@@ -14,7 +14,8 @@ from rlfleet.report.sections import fallback, section_of_kind
 from rlfleet.report.standings import leading_stage, share_colours, standings_of
 from rlfleet.report.status import Status, read_status
 from rlfleet.report.tabular import as_json, count, plain, plural
-from rlfleet.report.view import StageView
+from rlfleet.report.verdict import headline
+from rlfleet.report.view import StageView, stage_views
 from rlfleet.settings import Json
 from rlfleet.store import Store
 from rlfleet.store.experiments import StoredExperiment
@@ -26,8 +27,8 @@ _TRACEBACKS_SHOWN, _ROWS_UNFOLDED = 5, 20
 
 def build_report(store: Store, experiment: StoredExperiment) -> dict[str, bytes]:
     """The page and the files beside it, by path."""
-    snapshot, status, page = experiment.snapshot, read_status(experiment), Page()
-    stages = [StageView(store, experiment, name) for name in snapshot.stage_names]
+    snapshot, status, page = experiment.snapshot, read_status(experiment, store), Page()
+    stages = stage_views(store, experiment)
     if leader := leading_stage(stages):
         leader.leads = True
         share_colours(leader, stages)
@@ -63,6 +64,7 @@ def stage_blocks(stage: StageView) -> Iterator[Block]:
 
 def _result(stage: StageView) -> Iterator[Block]:
     if standings := standings_of(stage):
+        yield Text(headline(stage))
         yield from comparison.ranking(standings)
 
 
@@ -149,6 +151,7 @@ def _summary(stage: StageView) -> Json:
     failures = [{key: row[key] for key in ("task", "step", "cause")} for row in _failures(stage)]
     return {"name": stage.name, "kind": stage.kind, "ended": stage.ended, **_counts(stage)} | {
         "measure": standings.measure if standings else None,
-        "ranking": standings.rows() if standings else [],
+        "ranking": standings.rows() if standings is not None else [],
+        "comparisons": standings.comparison_rows() if standings else [],
         "failures": failures,
     }

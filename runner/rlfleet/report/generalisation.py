@@ -11,7 +11,7 @@ from rlfleet.report import plots
 from rlfleet.report.blocks import Block, Figure, Heading, Table
 from rlfleet.report.learning import History, histories, summarise
 from rlfleet.report.naming import task_name
-from rlfleet.report.standings import seed_of
+from rlfleet.report.standings import agent_of
 from rlfleet.report.view import StageView
 from rlfleet.settings import Json
 
@@ -85,16 +85,15 @@ def between_stages(stage: StageView) -> Iterator[Block]:
         for row in other.rows
     }
     in_order = sorted(stage.rows, key=lambda row: row["step"])
-    latest = {(row["run"], row["agent"]): row for row in in_order if _checkpoint(row) in at_home}
+    latest = {agent_of(row): row for row in in_order if _checkpoint(row) in at_home}
     groups: dict[tuple[str, str], list[tuple[Json, Json]]] = {}
     for row in latest.values():
         home = at_home[_checkpoint(row)]
-        setting = stage.setting(row | {"trained_on": None})  # which has a column of its own
-        groups.setdefault((task_name(home), setting), []).append((home, row))
+        groups.setdefault((task_name(home), stage.setting(home)), []).append((home, row))
     rows = [
         {"Trained on": task, "Setting": setting} | gap
         for (task, setting), pairs in groups.items()
-        for gap in _gaps(pairs)
+        for gap in _gaps(stage, pairs)
     ]
     caption = (
         "The score where the agents trained minus their score here, for the same checkpoints. "
@@ -115,15 +114,16 @@ def _checkpoint(row: Json) -> tuple[str, str, int]:
     return row["run"], row["agent"], row["step"]
 
 
-def _gaps(pairs: Sequence[tuple[Json, Json]]) -> Iterable[Json]:
+def _gaps(stage: StageView, pairs: Sequence[tuple[Json, Json]]) -> Iterable[Json]:
     for column in (name for name in pairs[0][1] if name.endswith("_mean")):
-        by_seed: dict[object, list[tuple[float, float]]] = {}
+        by_run: dict[str, list[tuple[float, float]]] = {}
         for home, away in pairs:
             if home.get(column) is not None and away.get(column) is not None:
-                by_seed.setdefault(seed_of(away), []).append((home[column], away[column]))
-        if by_seed:
-            trained, here = np.array([np.mean(each, axis=0) for each in by_seed.values()]).T
-            gaps, seeds = trained - here, len(by_seed)
+                by_run.setdefault(away["run"], []).append((home[column], away[column]))
+        if by_run:
+            trained, here = np.array([np.mean(each, axis=0) for each in by_run.values()]).T
+            gaps, families = trained - here, len(set(map(stage.ancestor, by_run)))
+            seeds = families if families > 1 else len(gaps)
             error = float(gaps.std(ddof=1) / seeds**0.5) if seeds > 1 else None
             row = {"Measure": column.removesuffix("_mean"), "Training": fmean(trained)}
             yield row | {"Here": fmean(here), "Gap": fmean(gaps), "Standard error": error}

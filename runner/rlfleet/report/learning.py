@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlfleet.report.naming import task_name
 from rlfleet.report.statistics import Band, iqm_band
 from rlfleet.report.view import Curve, StageView
 from rlfleet.settings import Json
@@ -24,7 +23,9 @@ class Series(NamedTuple):
 class History:
     """A run's curve, joined to those of the runs that it continues."""
 
-    seed: object
+    run: str
+    ancestor: str | None
+    """Runs that continue the same run are not independent. None if it is no fair sample at all."""
     status: str
     curve: Curve
     start: int
@@ -45,9 +46,13 @@ def histories(stage: StageView) -> dict[str, dict[str, list[History]]]:
             curve, start = stage.curves[task], 0
             for earlier, step in stage.ancestors(label):
                 curve, start = _joined(earlier, step, curve), start + step
-            runs = found.setdefault(task_name(label), {}).setdefault(stage.setting(label), [])
-            runs.append(History(label.get("seed"), record.status, curve, start))
+            runs = found.setdefault(stage.task(label), {}).setdefault(stage.setting(label), [])
+            runs.append(history(stage, label["run"], record.status, curve, start))
     return found
+
+
+def history(stage: StageView, run: str, status: str, curve: Curve, start: int = 0) -> History:
+    return History(run, None if stage.of_top_agents else stage.ancestor(run), status, curve, start)
 
 
 def _joined(earlier: Curve, step: int, later: Curve) -> Curve:
@@ -83,11 +88,13 @@ def summarise(runs: Sequence[History], column: str) -> Summary | None:
     grid = np.unique(np.concatenate([series.steps for _, series in known]))
     if len(grid) > _POINTS:
         grid = np.linspace(grid[0], grid[-1], _POINTS).round()
-    by_seed: dict[object, list[Array]] = {}
+    by_run: dict[str, list[Array]] = {}
     for run, series in known:
-        by_seed.setdefault(run.seed, []).append(_on_grid(series, grid, run.status != "running"))
-    curves = np.array([np.mean(each, axis=0) for each in by_seed.values()])
-    return Summary(grid, iqm_band(curves), np.isfinite(curves).sum(axis=0))
+        by_run.setdefault(run.run, []).append(_on_grid(series, grid, run.status != "running"))
+    curves = np.array([np.mean(each, axis=0) for each in by_run.values()])
+    ancestors = {run.ancestor for run, _ in known}
+    independent = len(ancestors) if len(ancestors) > 1 or None in ancestors else len(curves)
+    return Summary(grid, iqm_band(curves, independent), np.isfinite(curves).sum(axis=0))
 
 
 def _on_grid(series: Series, grid: Array, has_ended: bool) -> Array:

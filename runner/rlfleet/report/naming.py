@@ -1,13 +1,18 @@
 """Short names for settings, which spell out only what sets each apart from the others."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from rlfleet.hashing import canonical_json
 from rlfleet.settings import Json
+from rlfleet.stages import setting
 
-_CONTINUED = "(continued)"
+_ALWAYS_SHOWN = {"experiment", "derived_by"}
+_MOST_TO_TELL_APART = 2  # past this many values, the name of the stage says it better
 
 
 def task_name(label: Json) -> str:
@@ -15,50 +20,130 @@ def task_name(label: Json) -> str:
     return f"{label.get('env') or ''} {spelled_out(label.get('env_options') or {})}".strip()
 
 
+def ranked_task_name(label: Json) -> str:
+    """The environment that a run is scored in."""
+    return task_name(setting.env_columns(setting.ranked_env(label)))
+
+
 def spelled_out(mapping: Json) -> str:
     """As in `gamma=0.9 net_arch=[64,64]`."""
     return " ".join(f"{key}={_short(value)}" for key, value in _leaves(mapping))
 
 
-def setting_key(label: Json) -> str:
-    """Equal for rows that differ only in their task, seed, agent or checkpoint."""
-    own = [label.get(key) for key in ("algorithm", "params", "steps", "trained_on")]
-    return canonical_json([*own, bool(label.get("parent"))])
+@dataclass(eq=False)
+class _Named:
+    algorithm: str
+    values: Json
+    shown: set[str]
+    """The keys in its name. The settings that the same runs have in other stages share the set."""
+    suffix: str = ""
+
+    def __str__(self) -> str:
+        keys = sorted((self.shown | _ALWAYS_SHOWN) & self.values.keys())
+        words = (f"{key}={_short(self.values[key])}" for key in keys)
+        return " ".join([self.algorithm, *words, self.suffix]).strip()
 
 
 class SettingNames:
-    """Names such as `ppo gamma=0.9`, for the rows or labels of one stage.
+    """Names such as `ppo gamma=0.9`, one for each setting of an experiment.
 
-    A value is left out when the algorithm and the task decide it. So an algorithm that is tuned
-    for each task has one name on all of them, and can be compared across them.
+    A name has the values that vary in the stage that trained the runs, and stays with them in later
+    stages. Where two settings would get one name, both get what tells them apart.
     """
 
-    def __init__(self, labels: Iterable[Json]) -> None:
-        rivals: dict[tuple[str, str], dict[str, Json]] = {}
-        for label in labels:
-            group = rivals.setdefault((task_name(label), str(label.get("algorithm"))), {})
-            if (key := setting_key(label)) not in group:
-                group[key] = _values(label)
-        self._varied: dict[str, set[str]] = {}
-        for (_, algorithm), group in rivals.items():
-            self._varied.setdefault(algorithm, set()).update(_differing(list(group.values())))
+    def __init__(
+        self,
+        stages: Mapping[str, Sequence[Json]],
+        sources: Mapping[str, Sequence[Json]] | None = None,
+    ) -> None:
+        """Both hold labels by stage. `sources` are the stages read from other experiments."""
+        self._stages, self._sources = stages, sources or {}
+        self._homes: dict[object, tuple[str, set[str]]] = {}
+        self._named: dict[str, _Named] = {}
 
     def of(self, label: Json) -> str:
-        values, algorithm = _values(label), label.get("algorithm")
-        shown = sorted(self._varied.get(str(algorithm), set()) & values.keys())
-        words = [f"{key}={_short(values[key])}" for key in shown if key != _CONTINUED]
-        ending = [_CONTINUED] if _CONTINUED in shown else []
-        return " ".join([str(algorithm or ""), *words, *ending]).strip()
+        return self._names.get(setting.setting_of(label), str(label.get("algorithm") or ""))
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        for stage, labels in self._sources.items():
+            self._note_new_runs(stage.rpartition("/")[2], labels)
+        first_hand, together = [], []
+        for stage, everyone in self._stages.items():
+            labels = list(filter(setting.definition_of, everyone))
+            first_hand += map(self._enter, self._note_new_runs(stage, labels))
+            together.append(list(map(self._enter, labels)))
+        for group in (first_hand, *together):
+            _tell_apart(list(dict.fromkeys(group)))
+        return {key: str(named) for key, named in self._named.items()}
+
+    def _note_new_runs(self, stage: str, labels: Sequence[Json]) -> list[Json]:
+        new = [label for label in labels if _run(label) not in self._homes]
+        rivals: dict[object, dict[object, Json]] = defaultdict(dict)
+        keys = [(setting.task_and_setting(label), label.get("env")) for label in new]
+        for key, label in zip(keys, new, strict=True):
+            rivals[label.get("algorithm")].setdefault(key, label)
+        homes = {}
+        for group in rivals.values():
+            varied = _differing([_values(_with_environments(each)) for each in group.values()])
+            homes |= {key: (stage, set(varied)) for key in group}
+        self._homes |= {_run(label): homes[key] for key, label in zip(keys, new, strict=True)}
+        return new
+
+    def _enter(self, label: Json) -> _Named:
+        if (key := setting.setting_of(label)) not in self._named:
+            stage, shown = self._homes[_run(label)]
+            values = _values(setting.definition_of(label)) | {"stage": stage}
+            self._named[key] = _Named(str(label.get("algorithm") or ""), values, shown)
+        return self._named[key]
 
 
-def _values(label: Json) -> Json:
-    values = dict(_leaves(label.get("params") or {}))
-    if label.get("steps"):
-        values["steps"] = label["steps"]
-    values |= _leaves(label.get("trained_on") or {}, "trained_on.")
-    if label.get("parent"):
-        values[_CONTINUED] = True
-    return values
+def _run(label: Json) -> object:
+    run = label.get("run") or setting.setting_of(label)
+    return run, setting.definition_of(label).get("experiment")
+
+
+def _with_environments(label: Json) -> Json:
+    """The setting with the environments that a later stage may make part of it."""
+    return dict(setting.moved(setting.passed_on(label, ""), {"id": ""})[setting.SETTING])
+
+
+def _tell_apart(settings: Sequence[_Named]) -> None:
+    for alike in _sharing_a_name(settings):
+        keys = _differing([each.values for each in alike])
+        values = keys - {"stage"}
+        for each in alike:
+            each.shown |= (
+                {"stage"} if len(values) > _MOST_TO_TELL_APART and values != keys else values
+            )
+    for alike in _sharing_a_name(settings):  # some of them from one stage
+        values = _differing([each.values for each in alike]) - {"stage"}
+        for each in alike:
+            each.shown |= values
+    for alike in _sharing_a_name(settings):  # such as 1 and "1"
+        for number, each in enumerate(alike, 1):
+            each.suffix += f"#{number}"
+
+
+def _sharing_a_name(settings: Iterable[_Named]) -> list[list[_Named]]:
+    by_name: dict[str, list[_Named]] = defaultdict(list)
+    for each in settings:
+        by_name[str(each)].append(each)
+    return [alike for alike in by_name.values() if len(alike) > 1]
+
+
+def _values(definition: Json, prefix: str = "") -> Json:
+    """A setting as flat keys, in which the algorithm's own need no `params.` before them."""
+    rest = dict(definition)
+    params, parent = rest.pop("params", {}), rest.pop("parent", None)
+    values = dict(_leaves(params, prefix)) | dict(_leaves(rest.pop(setting.WRITTEN, {}), prefix))
+    if not prefix:
+        rest.pop("algorithm", None)  # the name begins with it
+    return (
+        values
+        | dict(_leaves(rest, prefix))
+        | (_values(parent, f"{prefix}parent.") if parent else {})
+    )
 
 
 def _leaves(mapping: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -72,7 +157,11 @@ def _leaves(mapping: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def _differing(settings: Sequence[Json]) -> set[str]:
     keys = {key for values in settings for key in values}
-    return {key for key in keys if any(each.get(key) != settings[0].get(key) for each in settings)}
+    return {
+        key
+        for key in keys
+        if len({canonical_json([each[key]]) if key in each else None for each in settings}) > 1
+    }
 
 
 def _short(value: Any) -> str:

@@ -1,21 +1,18 @@
-"""A stage's settings, each with one score for each task and seed, and their ranking."""
+"""A stage's settings, each with one score for each task and run, and how they compare."""
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from rlfleet.report.naming import task_name
 from rlfleet.report.plots import COLOURS, colour
-from rlfleet.report.statistics import Estimate, iqm
+from rlfleet.report.statistics import FALSE_ALARM, Estimate, beaten_by_first, iqm
 from rlfleet.settings import Json
-from rlfleet.state import Array
+from rlfleet.stages.ranking import Place, Scores, across_tasks, ranked, run_score
 
 if TYPE_CHECKING:
     from rlfleet.report.view import StageView
@@ -23,98 +20,72 @@ if TYPE_CHECKING:
 Score = Callable[[Json], float | None]
 
 
-@dataclass(frozen=True)
-class Place:
-    """A setting's result on one task or, with `task` None, across all of them."""
-
-    setting: str
-    task: str | None
-    scores: Sequence[Array]
-    estimate: Estimate
-    planned: int
-    """The seeds that it should have had, over its tasks."""
-
-    eliminated: bool = False
-    """A search stopped it early, so its scores do not compare with those of the finalists."""
-
-    @property
-    def seeds(self) -> int:
-        return sum(map(len, self.scores))
-
-    def row(self, rank: int) -> Json:
-        value, low, high = self.estimate
-        row = {"task": self.task, "rank": rank, "setting": self.setting, "iqm": value}
-        row |= {"low": low, "high": high, "seeds": self.seeds, "seeds_planned": self.planned}
-        return row | {"eliminated": self.eliminated}
+class Comparison(NamedTuple):
+    first: Place
+    second: Place
+    verdict: Literal["better", "undecided"]
 
 
 class Standings:
-    """Whatever shares a seed is averaged first: a run's agents are not independent samples."""
-
     def __init__(self, stage: "StageView", score: Score, measure: str) -> None:
         self.measure = measure
         """What a score is, as in "final evaluation return"."""
-        teams = {(task_name(row), row["team"]) for row in stage.rows if _has_own_score(row)}
-        self._contested = {task for task, n in Counter(task for task, _ in teams).items() if n > 1}
-        self._planned: dict[tuple[str, str], set[object]] = defaultdict(set)
-        for label in [*(entry.label for entry in stage.entries), *stage.rows]:
-            self._planned[self.task_of(label), stage.setting(label)].add(seed_of(label))
-        self._eliminated = {
-            (self.task_of(row), stage.setting(row))
-            for row in stage.rows
-            if row.get("finalist") is False
-        }
         self.palette: Sequence[str] = ()
         """Settings in the order of their colours, if another stage has decided that."""
-        by_seed: dict[tuple[str, str], dict[object, list[float]]] = {}
-        for row in _last_checkpoints(stage.rows):
-            value = score(row)
-            if value is not None and math.isfinite(value) and row.get("status") != "failed":
-                seeds = by_seed.setdefault((self.task_of(row), stage.setting(row)), {})
-                seeds.setdefault(seed_of(row), []).append(value)
+        self.picked_from, self.of_top_agents = stage.picked_from, stage.of_top_agents
+        self._task, self._ancestor = stage.task, stage.ancestor
+        self._teams: dict[str, dict[str, None]] = defaultdict(dict)
+        for row in filter(_has_own_score, stage.rows):
+            self._teams[stage.task(row)][row["team"]] = None
+
+        # The scores of the agents, by task and setting and then by run.
+        self._runs: dict[tuple[str, str], dict[str, list[float | None]]] = defaultdict(dict)
+        self._eliminated: set[tuple[str, str]] = set()
+        for task, label, value in self._agents(stage, score):
+            self._runs[task, label["setting"]].setdefault(label["run"], []).append(value)
+            if label.get("finalist") is False:
+                self._eliminated.add((task, label["setting"]))
         self._scores = {
-            key: np.array([fmean(values) for values in seeds.values()])
-            for key, seeds in by_seed.items()
+            key: {run: mean for run, each in runs.items() if (mean := run_score(each)) is not None}
+            for key, runs in self._runs.items()
         }
-        self.tasks = list(dict.fromkeys(task for task, _ in self._scores))
+        self.tasks = list(dict.fromkeys(task for (task, _), runs in self._scores.items() if runs))
+        """Those on which some run has a score."""
+
+    def _agents(self, stage: "StageView", score: Score) -> Iterator[tuple[str, Json, float | None]]:
+        """The task, label and score of each agent, and of each planned run that has none."""
+        rows = _last_checkpoints(stage.rows)
+        for row in rows:
+            yield self.task_of(row), row, None if row.get("status") == "failed" else score(row)
+        listed = {(row["setting"], row["run"]) for row in rows}
+        for label in [*(entry.label for entry in stage.entries), *stage.lost]:
+            if (label["setting"], label["run"]) not in listed:
+                for team in self._teams.get(stage.task(label)) or [None]:
+                    yield self.task_of(label | {"team": team}), label, None
 
     def task_of(self, row: Json) -> str:
         """Each of several teams has a task of its own, since one's gain may be another's loss."""
-        task = task_name(row)
-        return f"{task}, {row['team']}" if task in self._contested and row.get("team") else task
+        task = self._task(row)
+        contested = len(self._teams.get(task, ())) > 1 and row.get("team")
+        return f"{task}, {row['team']}" if contested else task
 
     def __len__(self) -> int:
-        return len(self._scores)
+        """Zero until some run has a score."""
+        return len(self._runs) if self.tasks else 0
 
     @cached_property
     def by_task(self) -> dict[str, list[Place]]:
         """The best first."""
         places: dict[str, list[Place]] = {task: [] for task in self.tasks}
-        for (task, setting), scores in self._scores.items():
-            planned, out = len(self._planned[task, setting]), (task, setting) in self._eliminated
-            places[task].append(Place(setting, task, [scores], iqm([scores]), planned, out))
-        return {task: _ranked(each) for task, each in places.items()}
+        for (task, setting), runs in self._scores.items():
+            scores, planned = [np.array(list(runs.values()))], len(self._runs[task, setting])
+            place = Place(setting, task, scores, planned, (task, setting) in self._eliminated)
+            places.setdefault(task, []).append(place)
+        return {task: ranked(each) for task, each in places.items()}
 
     @cached_property
     def overall(self) -> list[Place]:
-        """The settings that have a score on every task. Empty if there are not two to compare.
-
-        Over several tasks, each one's scores are scaled from 0, its worst seed, to 1, its best.
-        """
-        if len(self.tasks) == 1:
-            return [place for place in self.by_task[self.tasks[0]] if not place.eliminated]
-        scaled: dict[str, list[Array]] = defaultdict(list)
-        for places in self.by_task.values():
-            everyone = np.concatenate([place.scores[0] for place in places])
-            for place in (place for place in places if not place.eliminated):
-                gain = place.scores[0] - everyone.min()
-                scaled[place.setting].append(gain / (np.ptp(everyone) or 1))
-        places = [
-            Place(setting, None, scores, iqm(scores), self._planned_in_all(setting))
-            for setting, scores in scaled.items()
-            if len(scores) == len(self.tasks)
-        ]
-        return _ranked(places) if len(places) > 1 else []
+        return across_tasks(self.by_task)
 
     @cached_property
     def settings(self) -> list[str]:
@@ -123,22 +94,76 @@ class Standings:
             (pair for places in self.by_task.values() for pair in enumerate(places)),
             key=lambda pair: pair[0],
         )
-        ranked = [place.setting for place in [*self.overall, *(place for _, place in by_rank)]]
-        return list(dict.fromkeys([*ranked, *(setting for _, setting in self._planned)]))
+        places = [*self.overall, *(place for _, place in by_rank)]
+        return list(dict.fromkeys(place.setting for place in places))
 
     def colour(self, setting: str) -> str:
         return colour((self.palette or self.settings).index(setting))
 
+    def legend(self, setting: str) -> str:
+        """The setting's name, with its count of runs if it lacks some."""
+        keys = [key for key in self._runs if key[1] == setting]
+        seeds, planned = (sum(len(each[k]) for k in keys) for each in (self._scores, self._runs))
+        return f"{setting} ({seeds} of {planned})" if seeds < planned else setting
+
+    def estimate(self, place: Place) -> Estimate:
+        """The interval allows for all the settings that it was ranked among, or picked from."""
+        rivals = self.by_task[place.task] if place.task else self.overall
+        return iqm(place.scores, max(len(rivals), self.picked_from), self.counts(place))
+
+    def counts(self, place: Place) -> list[int]:
+        """For each of its tasks, the independent samples of the setting."""
+        return [0 if self.of_top_agents else len(each) for each in self.independent(place)]
+
+    def independent(self, place: Place) -> Scores:
+        """The scores, with one mean for the runs that continue one run, where there are several."""
+        found = []
+        for task, scores in zip(
+            [place.task] if place.task else self.tasks, place.scores, strict=True
+        ):
+            families: dict[str, list[float]] = defaultdict(list)
+            for run, score in zip(self._scores[task, place.setting], scores, strict=True):
+                families[self._ancestor(run)].append(score)
+            found.append(
+                np.array(list(map(fmean, families.values()))) if len(families) > 1 else scores
+            )
+        return found
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        """The first setting against each other one: across tasks, or else on each task.
+
+        The survivors of a setting that lost runs are no fair sample, and decide nothing.
+        """
+        rankings = [self.overall] if self.overall else [self.by_task[task] for task in self.tasks]
+        found = []
+        for first, *others in ([e for e in each if not e.eliminated] or each for each in rankings):
+            fair = [each for each in others if each.complete and not self.of_top_agents]
+            chances = len(rankings) * max(1, self.picked_from / (len(others) + 1))
+            samples = list(map(self.independent, [first, *fair]))
+            beaten = dict(zip(fair, beaten_by_first(samples, FALSE_ALARM / chances), strict=True))
+            found += [
+                Comparison(first, each, "better" if beaten.get(each) else "undecided")
+                for each in others
+            ]
+        return found
+
+    def comparison_rows(self) -> list[Json]:
+        return [
+            {"first": first.setting, "second": second.setting, "verdict": verdict}
+            | ({} if self.overall else {"task": first.task})
+            for first, second, verdict in self.comparisons
+        ]
+
     def rows(self) -> list[Json]:
         rankings = [self.overall] if len(self.tasks) > 1 else []
         return [
-            place.row(rank)
+            {"task": place.task, "rank": rank, "setting": place.setting}
+            | dict(zip(("iqm", "low", "high"), self.estimate(place), strict=True))
+            | {"seeds": place.seeds, "seeds_planned": place.planned, "eliminated": place.eliminated}
             for places in [*rankings, *self.by_task.values()]
-            for rank, place in with_ranks(places)
+            for rank, place in _with_ranks(places)
         ]
-
-    def _planned_in_all(self, setting: str) -> int:
-        return sum(len(self._planned[task, setting]) for task in self.tasks)
 
 
 _KNOWN: "WeakKeyDictionary[StageView, Standings]" = WeakKeyDictionary()
@@ -154,9 +179,20 @@ def standings_of(stage: "StageView") -> Standings | None:
 
 
 def leading_stage(stages: Iterable["StageView"]) -> "StageView | None":
-    """The stage that compares the most settings. Of equals, the last."""
-    scored = [stage for stage in stages if standings_of(stage)]
-    return max(reversed(scored), key=lambda stage: len(standings_of(stage) or ()), default=None)
+    """The stage that compares the most settings. Of equals, the last.
+
+    A search's own scores chose its winner, so an evaluation of its finalists takes its place.
+    """
+    scored = {stage: standings for stage in stages if (standings := standings_of(stage))}
+    sizes = {stage.name: len(standings) for stage, standings in scored.items()}
+
+    def weight(stage: "StageView") -> tuple[int, int]:
+        has_finalists = any(row.get("finalist") is not False for row in stage.rows)
+        searches = stage.searches if stage.kind == "evaluate" and has_finalists else []
+        searched = max((sizes.get(name, 0) for name in searches), default=0)
+        return max(searched, sizes[stage.name]), sizes[stage.name] if searched else 0
+
+    return max(reversed(scored), key=weight, default=None)
 
 
 def share_colours(leader: "StageView", stages: Iterable["StageView"]) -> None:
@@ -168,17 +204,10 @@ def share_colours(leader: "StageView", stages: Iterable["StageView"]) -> None:
             each.palette = palette
 
 
-def with_ranks(places: Sequence[Place]) -> list[tuple[int, Place]]:
+def _with_ranks(places: Sequence[Place]) -> list[tuple[int, Place]]:
     """Equal scores share a rank."""
-    first: dict[tuple[bool, float], int] = {}
-    return [
-        (first.setdefault((place.eliminated, place.estimate.value), position), place)
-        for position, place in enumerate(places, 1)
-    ]
-
-
-def final_return(row: Json) -> float | None:
-    return row.get("train_return") if row.get("eval_return") is None else row["eval_return"]
+    first: dict[object, int] = {}
+    return [(first.setdefault(place.order, rank), place) for rank, place in enumerate(places, 1)]
 
 
 def _scoring(stage: "StageView") -> tuple[Score, str]:
@@ -186,10 +215,12 @@ def _scoring(stage: "StageView") -> tuple[Score, str]:
         which = "best" if stage.settings.get("checkpoints") == "best" else "last"
         chosen = "" if stage.settings.get("checkpoints", "last") == which else " evaluated"
         return lambda row: row.get("return_mean"), f"return of the {which}{chosen} checkpoint"
-    scored = [row for row in stage.rows if row.get("status") != "failed"]
-    evaluated = {row.get("eval_return") is not None for row in scored}
-    kind = "evaluation or training" if len(evaluated) > 1 else "evaluation"
-    return final_return, f"final {kind if True in evaluated else 'training'} return"
+    evaluated = stage.evaluated
+    kind = "evaluation or training" if stage.unevaluated else "evaluation"
+    return (
+        lambda row: row.get("eval_return" if row["setting"] in evaluated else "train_return"),
+        f"final {kind if evaluated else 'training'} return",
+    )
 
 
 def _has_own_score(row: Json) -> bool:
@@ -197,19 +228,15 @@ def _has_own_score(row: Json) -> bool:
     return bool(row.get("team")) and row.get("return_mean") is not None
 
 
-def seed_of(row: Json) -> object:
-    """An imported agent may have none, and then counts as a seed of its own."""
-    return row.get("run") if row.get("seed") is None else row["seed"]
+def agent_of(row: Json) -> object:
+    """Equal for the rows of one agent at its checkpoints."""
+    return row["setting"], row["run"], row.get("agent"), row.get("seat")
 
 
 def _last_checkpoints(rows: Sequence[Json]) -> list[Json]:
     last: dict[object, Json] = {}
     for row in rows:
-        key = row.get("run"), row.get("agent")
+        key = agent_of(row)
         if key not in last or (row.get("step") or 0) > (last[key].get("step") or 0):
             last[key] = row
     return list(last.values())
-
-
-def _ranked(places: Iterable[Place]) -> list[Place]:
-    return sorted(places, key=lambda place: (place.eliminated, -place.estimate.value))

@@ -1,27 +1,30 @@
-"""Statistics across seeds, after Agarwal et al. (2021), "Deep Reinforcement Learning at the Edge
-of the Statistical Precipice".
+"""Intervals and tests across runs, which keep their level with a handful of seeds.
 
-`Scores` are one array for each task, with one number for each independent seed. Intervals are 95%
-percentile intervals of a bootstrap that resamples seeds within each task. Its generator is
-seeded, so the same scores give the same interval.
+The summaries are those of Agarwal et al. (2021), "Deep Reinforcement Learning at the Edge of the
+Statistical Precipice". Their bootstrap is not used: below ten runs it is far too narrow.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlfleet.stages.ranking import Scores, interquartile_mean, middle_half
 from rlfleet.state import Array
 
-Scores = Sequence[Array]
-RESAMPLES = 2000
+MISS = 0.05
+"""The chance that an interval misses."""
+FALSE_ALARM = 0.035
+"""The chance of a verdict between equal settings: 5%, less room for sampling the permutations."""
+_PERMUTATIONS_AT_ONCE, _MOST_PERMUTATIONS = 400, 100_000
 
 
 class Estimate(NamedTuple):
-    value: float
+    value: float | None
     low: float | None = None
     high: float | None = None
-    """None if a task has only one seed, which says nothing of the spread."""
+    """None if there are too few runs to say much of the spread."""
 
 
 class Band(NamedTuple):
@@ -32,93 +35,152 @@ class Band(NamedTuple):
     high: Array
 
 
-def iqm(scores: Scores) -> Estimate:
-    """The interquartile mean: the mean without the lowest and highest ⌊n/4⌋ of n scores.
+def iqm(scores: Scores, among: int = 1, independent: Sequence[int] = ()) -> Estimate:
+    """The interquartile mean, with a Student's t interval.
 
-    Every task weighs the same, however many seeds it has.
+    The intervals of `among` settings hold together (Bonferroni), and so does that of whichever
+    comes first. `independent` counts each task's independent runs, if not all are.
     """
-    scores = _sorted(scores)
-    weights = np.concatenate([np.full(len(task), 1 / len(task)) for task in scores])
-    value = _trimmed_mean(np.concatenate(scores), weights)
-    if not _has_spread(scores):
-        return Estimate(float(value))
-    random = np.random.default_rng(0)
-    drawn = np.hstack([random.choice(task, (RESAMPLES, len(task))) for task in scores])
-    return _estimate(value, _trimmed_mean(drawn, weights))
+    if not all(map(len, scores)):
+        return Estimate(None)
+    value, counts = interquartile_mean(scores), np.array(independent or list(map(len, scores)))
+    if not _is_enough(counts):
+        return Estimate(value)
+    middle, kept = middle_half(scores)
+    spreads = [_variance(np.asarray(task), middle[0], middle[-1], kept.sum()) for task in scores]
+    parts = np.array(spreads) / counts / len(scores) ** 2
+    if not 0 < parts.sum() < math.inf:
+        return Estimate(value) if parts.sum() else Estimate(value, value, value)
+    freedom = 1 / ((parts / parts.sum()) ** 2 / (counts - 1)).sum()  # Satterthwaite (1946)
+    reach = student(freedom, MISS / among) * math.sqrt(parts.sum())
+    low, high = _ends(value, np.mean(list(map(np.mean, scores))), reach)
+    return Estimate(value, float(low), float(high))
 
 
-def probability_of_improvement(first: Scores, second: Scores) -> Estimate:
-    """The chance that a seed of `first` beats one of `second` on a random task. A tie is half."""
-    first, second, random = _sorted(first), _sorted(second), np.random.default_rng(0)
-    values, resampled = [], []
-    for ours, theirs in zip(first, second, strict=True):
-        wins = (np.sign(ours[:, None] - theirs) + 1) / 2
-        values.append(wins.mean())
-        our_shares, their_shares = _shares(random, len(ours)), _shares(random, len(theirs))
-        resampled.append((our_shares @ wins * their_shares).sum(axis=1))
-    if not _has_spread([*first, *second]):
-        return Estimate(float(np.mean(values)))
-    return _estimate(np.mean(values), np.mean(resampled, axis=0))
-
-
-def performance_profile(scores: Scores, thresholds: Array) -> Band:
-    """For each threshold, the share of seeds that score above it, averaged over the tasks."""
-    random = np.random.default_rng(0)
-    above = [task[:, None] > thresholds for task in _sorted(scores)]  # each [seeds, thresholds]
-    value = np.mean([task.mean(axis=0) for task in above], axis=0)
-    if not _has_spread(scores):
-        return Band(value, value * np.nan, value * np.nan)
-    resampled = np.mean([_shares(random, len(task)) @ task for task in above], axis=0)
-    return Band(value, *_interval(resampled))
-
-
-def iqm_band(curves: Array) -> Band:
-    """The interquartile mean at each point of `curves` [seeds, points], which may hold NaN."""
+def iqm_band(curves: Array, independent: int | None = None) -> Band:
+    """`iqm` at each point of `curves` [runs, points], which may hold NaN."""
     ordered, present = np.sort(curves, axis=0), np.isfinite(curves).sum(axis=0)  # NaN sorts last
     band = Band(*np.full((3, curves.shape[1]), np.nan))
-    for seeds in sorted(set(present.tolist()) - {0}):
-        points, middle = present == seeds, slice(seeds // 4, seeds - seeds // 4)
-        band.value[points] = ordered[middle, points].mean(axis=0)
-        if seeds > 1:
-            # Sorted ranks pick sorted values, so one set of draws serves every point.
-            ranks = np.sort(np.random.default_rng(0).integers(seeds, size=(RESAMPLES, seeds)))
-            shares = np.zeros((RESAMPLES, seeds))
-            np.add.at(shares, (np.arange(RESAMPLES)[:, None], ranks[:, middle]), 1)
-            resampled = shares @ ordered[:seeds, points] / shares.sum(axis=1, keepdims=True)
-            band.low[points], band.high[points] = _interval(resampled)
+    for runs in sorted(set(present.tolist()) - {0}):
+        points, count = present == runs, min(runs, independent or runs)
+        values = ordered[:runs, points]
+        middle = values[runs // 4 : runs - runs // 4]
+        band.value[points] = value = middle.mean(axis=0)
+        if _is_enough(np.array([count])):
+            variance = _variance(values, middle[0], middle[-1], len(middle) / runs)
+            reach = student(count - 1) * np.sqrt(variance / count)
+            band.low[points], band.high[points] = _ends(value, values.mean(axis=0), reach)
     return band
 
 
-def _sorted(scores: Scores) -> list[Array]:
-    return [np.sort(np.asarray(task, float)) for task in scores]
+def _variance(values: Array, lowest: Any, highest: Any, kept: float) -> Any:
+    """n times the variance of a trimmed mean of `values` [runs, ...].
+
+    That is the winsorised variance over the square of the share kept (Tukey and McLaughlin, 1963).
+    From few runs it is often far too small, so the plain variance is its floor.
+    """
+    with np.errstate(over="ignore"):
+        winsorised = np.clip(values, lowest, highest).var(axis=0, ddof=1) / kept**2
+        return np.maximum(winsorised, values.var(axis=0, ddof=1))
 
 
-def _has_spread(scores: Scores) -> bool:
-    return all(len(task) > 1 for task in scores)
+def _ends(value: Any, mean: Any, reach: Any) -> tuple[Any, Any]:
+    """Trimming may hide a second peak of scores, so the end on the mean's side reaches further."""
+    shift = np.clip(mean - value, -reach, reach)
+    return value - reach + np.minimum(shift, 0), value + reach + np.maximum(shift, 0)
 
 
-def _trimmed_mean(values: Array, weights: Array) -> Any:
-    """Over the last axis of `values`, whose entries have these `weights`."""
-    order = np.argsort(values, axis=-1)
-    cut = (len(weights) // 4) / len(weights)
-    sorted_weights = weights[order] / weights.sum()
-    ends = np.cumsum(sorted_weights, axis=-1)
-    kept = np.clip(ends, cut, 1 - cut) - np.clip(ends - sorted_weights, cut, 1 - cut)
-    kept[kept < 1e-12] = 0  # rounding must not let an outlier back in
-    ordered = np.take_along_axis(values, order, axis=-1)
-    # Measured from the median, equal scores give exactly that score.
-    median = ordered[..., len(weights) // 2]
-    return median + ((ordered - median[..., None]) * kept).sum(axis=-1) / kept.sum(axis=-1)
+def _is_enough(counts: Array) -> bool:
+    return bool(counts.min() > 1 and counts.sum() > 2)
 
 
-def _shares(random: np.random.Generator, seeds: int) -> Array:
-    """[resamples, seeds]: the share of each resample that each seed makes up."""
-    return random.multinomial(seeds, np.full(seeds, 1 / seeds), RESAMPLES) / seeds
+def student(freedom: float, miss: float = MISS) -> float:
+    """The standard errors that an interval reaches to each side."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, 1 - miss / 2))
 
 
-def _interval(resampled: Array) -> Array:
-    return np.percentile(resampled, [2.5, 97.5], axis=0)
+def probability_of_improvement(first: Scores, second: Scores) -> float:
+    """The share of pairs of runs that `first` wins, averaged over the tasks. A tie is half."""
+    signs = [np.sign(np.subtract.outer(*pair)).mean() for pair in zip(first, second, strict=True)]
+    return float(np.mean(signs) + 1) / 2
 
 
-def _estimate(value: Any, resampled: Array) -> Estimate:
-    return Estimate(float(value), *_interval(resampled).tolist())
+def performance_profile(scores: Scores, thresholds: Array, independent: Sequence[int] = ()) -> Band:
+    """For each threshold, the share of runs that score above it, averaged over the tasks.
+
+    The band is Clopper and Pearson's (1934), which only gains in coverage where tasks differ.
+    """
+    from scipy.special import betaincinv
+
+    share = np.mean([np.greater.outer(task, thresholds).mean(axis=0) for task in scores], axis=0)
+    counts = np.array(independent or list(map(len, scores)))
+    if not _is_enough(counts):
+        return Band(share, share * np.nan, share * np.nan)
+    runs = len(counts) ** 2 / (1 / counts).sum()
+    above, below = share * runs, (1 - share) * runs
+    low = np.where(above > 0, betaincinv(above, below + 1, MISS / 2), 0)
+    high = np.where(below > 0, betaincinv(above + 1, below, 1 - MISS / 2), 1)
+    return Band(share, low, high)
+
+
+def beaten_by_first(ranking: Sequence[Scores], false_alarm: float = FALSE_ALARM) -> list[bool]:
+    """For each later setting of a ranking, whether its runs show it to be worse than the first.
+
+    The tests step down, as Newman's (1939) and Keuls's (1952) do: all settings must differ as a
+    group, then all but the last, and so on. So the first of many equals is not taken for a winner.
+    """
+    first, beaten = ranking[0], [False] * (len(ranking) - 1)
+    for last in range(len(ranking) - 1, 0, -1):
+        if last > 1 and not differ(ranking[: last + 1], false_alarm):
+            break
+        ahead = probability_of_improvement(first, ranking[last]) > 0.5
+        beaten[last - 1] = ahead and differ([first, ranking[last]], false_alarm)
+    return beaten
+
+
+def differ(settings: Sequence[Scores], false_alarm: float = FALSE_ALARM) -> bool:
+    """A permutation test (Pitman, 1937), which deals the runs of each task out afresh.
+
+    It holds for scores of any shape. Its statistic is the spread between the settings' means,
+    both of the scores, which find one setting far ahead, and of their ranks, which no outlier
+    drowns. It stops as soon as the answer is clear.
+    """
+    tasks = [_Task(groups) for groups in zip(*settings, strict=True)]
+    weights = 1 / np.sum([1 / task.sizes for task in tasks], axis=0)  # [settings]
+
+    def spread(orders: Sequence[Array]) -> Array:
+        means = sum(task.means(order) for task, order in zip(tasks, orders, strict=True))
+        return np.asarray(np.square(means).sum(axis=0) @ weights)
+
+    observed = spread([task.runs[None] for task in tasks])[0] * (1 - 1e-9)
+    random, drawn, as_large = np.random.default_rng(0), 0, 0
+    while drawn < min(_MOST_PERMUTATIONS, 200 / false_alarm):
+        orders = [
+            random.permuted(np.tile(task.runs, (_PERMUTATIONS_AT_ONCE, 1)), axis=1)
+            for task in tasks
+        ]
+        drawn += _PERMUTATIONS_AT_ONCE
+        as_large += int((spread(orders) >= observed).sum())
+        if abs(as_large - false_alarm * drawn) > 3.5 * math.sqrt(false_alarm * drawn):
+            break
+    return as_large + 1 <= false_alarm * (drawn + 1)
+
+
+class _Task:
+    """The runs of several settings on one task."""
+
+    def __init__(self, groups: Sequence[Array]) -> None:
+        scores = np.concatenate([np.sort(group) for group in groups]).astype(float)
+        _, which, ties = np.unique(scores, return_inverse=True, return_counts=True)
+        ranks = (ties.cumsum() - ties / 2)[which]
+        both = np.array([(scores - scores.min()) / (np.ptp(scores) or 1), ranks])  # [2, runs]
+        both -= both.mean(axis=1, keepdims=True)
+        self._standardised = both / (both.std(axis=1, keepdims=True) + 1e-300)
+        self.sizes, self.runs = np.array(list(map(len, groups))), np.arange(len(scores))
+
+    def means(self, orders: Array) -> Array:
+        """[2, permutations, settings], for `orders` [permutations, runs]."""
+        starts = self.sizes.cumsum() - self.sizes
+        return np.add.reduceat(self._standardised[:, orders], starts, axis=2) / self.sizes

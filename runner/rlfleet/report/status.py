@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from rlfleet.report.naming import SettingNames, task_name
+from rlfleet.report.naming import SettingNames, ranked_task_name, task_name
+from rlfleet.report.study import StoredStage, Study
 from rlfleet.settings import Json
+from rlfleet.store import Store
 from rlfleet.store.backend import in_parallel
 from rlfleet.store.experiments import StoredExperiment
 from rlfleet.store.records import Heartbeat, Progress, Record
@@ -65,20 +67,21 @@ class Tally:
         }
 
 
-class StageStatus(Tally):
-    def __init__(self, name: str, tasks: Iterable[TaskStatus]) -> None:
-        super().__init__(tasks)
-        self.name = name
+class Names(Protocol):
+    def of(self, label: Json) -> str: ...
 
-    @cached_property
-    def names(self) -> SettingNames:
-        return SettingNames(task.label for task in self.tasks)
+
+class StageStatus(Tally):
+    def __init__(self, name: str, tasks: Iterable[TaskStatus], names: Names) -> None:
+        super().__init__(tasks)
+        self.name, self.names = name, names
 
     def by_setting(self) -> dict[tuple[str, str], Tally]:
         """By environment and setting."""
         groups: dict[tuple[str, str], list[TaskStatus]] = {}
         for task in self.tasks:
-            groups.setdefault((task_name(task.label), self.names.of(task.label)), []).append(task)
+            envs = dict.fromkeys([task_name(task.label), ranked_task_name(task.label)])
+            groups.setdefault((" → ".join(envs), self.names.of(task.label)), []).append(task)
         return {key: Tally(tasks) for key, tasks in groups.items()}
 
     def rows(self) -> list[Json]:
@@ -114,21 +117,21 @@ class Status:
 
 
 def status_of_job(heartbeat: Heartbeat, labels: Mapping[str, Json]) -> Status:
-    stages = [
-        StageStatus(
-            name, (TaskStatus(id_, labels.get(id_, {}), each) for id_, each in tasks.items())
-        )
-        for name, tasks in heartbeat.stages.items()
-    ]
-    return _with_stages(heartbeat, stages)
+    tasks = {
+        name: [TaskStatus(id_, labels.get(id_, {}), each) for id_, each in progress.items()]
+        for name, progress in heartbeat.stages.items()
+    }
+    names = SettingNames({name: [task.label for task in each] for name, each in tasks.items()})
+    return _with_stages(heartbeat, [StageStatus(name, each, names) for name, each in tasks.items()])
 
 
-def read_status(experiment: StoredExperiment) -> Status:
-    """While there is a heartbeat this takes a few requests, however many runs there are."""
-    heartbeat = experiment.heartbeat()
-    stages = in_parallel(
-        lambda name: _read_stage(experiment, name, heartbeat), experiment.snapshot.stage_names
-    )
+def read_status(experiment: StoredExperiment, store: Store | None = None) -> Status:
+    """While there is a heartbeat this takes a few requests, however many runs there are.
+
+    With the `store`, agents of other experiments get the very names that the report has.
+    """
+    heartbeat, study = experiment.heartbeat(), Study(experiment, store)
+    stages = in_parallel(lambda stage: _read_stage(stage, heartbeat), study.stages.values())
     if heartbeat:
         return _with_stages(heartbeat, stages)
     ended = all(experiment.has_ended(stage.name) for stage in stages)
@@ -143,15 +146,12 @@ def _with_stages(heartbeat: Heartbeat, stages: Sequence[StageStatus]) -> Status:
     return Status(heartbeat.experiment, state, stages, heartbeat.cause, elapsed, heartbeat.time)
 
 
-def _read_stage(
-    experiment: StoredExperiment, name: str, heartbeat: Heartbeat | None
-) -> StageStatus:
+def _read_stage(stage: StoredStage, heartbeat: Heartbeat | None) -> StageStatus:
+    name = stage.name
     if not heartbeat or not heartbeat.stages.get(name):
-        entries = experiment.entries(name)
-        return StageStatus(
-            name, (TaskStatus(id_, label, _progress(r)) for id_, label, r in entries)
-        )
-    record = experiment.stage(name)
+        known = (TaskStatus(id_, label, _progress(r)) for id_, label, r in stage.entries)
+        return StageStatus(name, known, stage)
+    record = stage.record
     labels = {planned.task: planned.label for planned in record.tasks} if record else {}
     tasks = []
     for task, progress in heartbeat.stages[name].items():
@@ -159,7 +159,7 @@ def _read_stage(
             state = "lost" if heartbeat.lost else "waiting"
             progress = progress.model_copy(update={"state": state, "steps_per_second": None})
         tasks.append(TaskStatus(task, labels.get(task, {}), progress))
-    return StageStatus(name, tasks)
+    return StageStatus(name, tasks, stage)
 
 
 def _progress(record: Record | None) -> Progress:

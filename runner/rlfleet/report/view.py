@@ -1,18 +1,19 @@
 """A stage, as a section of the report reads it."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from rlfleet.errors import InputError
-from rlfleet.registry import STAGES
-from rlfleet.report.naming import SettingNames, task_name
+from rlfleet.report.naming import ranked_task_name, task_name
+from rlfleet.report.study import Study
 from rlfleet.settings import Json
+from rlfleet.stages.setting import definition_of
 from rlfleet.store import Store
 from rlfleet.store.backend import in_parallel
-from rlfleet.store.experiments import Entry, StoredExperiment, rows_of
-from rlfleet.store.records import File, Planned
+from rlfleet.store.experiments import Entry, StoredExperiment
+from rlfleet.store.records import File
 
 if TYPE_CHECKING:
     from rlfleet.state import Array
@@ -24,28 +25,62 @@ Curve = dict[str, "Array"]
 class StageView:
     """Reads each thing from the store once, when it is first asked for."""
 
-    def __init__(self, store: Store, experiment: StoredExperiment, name: str) -> None:
-        self.store, self._experiment, self.name = store, experiment, name
-        self._record = experiment.stage(name)
-        stages = experiment.snapshot.document["spec"]["stages"]
-        written = next(stage for stage in stages if stage["name"] == name)
-        kind = next(key for key in written if key not in ("name", "resources", "after"))
-        self.kind = STAGES.spelling(kind)
-        self.settings: Json = written[kind] or {}
+    def __init__(
+        self, store: Store, experiment: StoredExperiment, name: str, study: Study | None = None
+    ) -> None:
+        self.store, self._study = store, study or Study(experiment, store)
+        self._stored = self._study.stage(name)
+        self.name, self.kind = self._stored.name, self._stored.kind
+        self.settings: Json = self._stored.written
         """As written in the spec, so without defaults."""
-        self.ended = bool(self._record and self._record.table)
+        self.ended = bool(self._stored.record and self._stored.record.table)
         self.leads = False
         """Whether the page opens with this stage's ranking, which its section then leaves out."""
 
     @cached_property
     def entries(self) -> list[Entry]:
         """(task id, label, record) for each task. A record is None, or may be unfinished."""
-        return self._experiment.entries(self.name)
+        named = self._stored.named
+        return [Entry(task, named(label), record) for task, label, record in self._stored.entries]
 
     @cached_property
     def rows(self) -> list[Json]:
         """The stage's table: so far, if it has not ended."""
-        return self._experiment.table(self.name) if self.ended else rows_of(self.entries)
+        return self._stored.table()
+
+    @cached_property
+    def lost(self) -> list[Json]:
+        """Labels of the runs that it lacks because an earlier stage lost them."""
+        return list(map(self._stored.named, self._stored.lost))
+
+    @property
+    def picked_from(self) -> int:
+        """The most settings that competed for a place in this stage."""
+        return self._stored.picked_from
+
+    @property
+    def of_top_agents(self) -> bool:
+        """Whether `top` picked its agents, which then are no fair sample of their settings."""
+        return any(selection.top for selection, _ in self._stored.upstream())
+
+    @property
+    def searches(self) -> list[str]:
+        """The stages with a search that its agents come from."""
+        upstream = self._stored.upstream()
+        return [choice.stage for choice, source in upstream if source.written.get("search")]
+
+    @cached_property
+    def evaluated(self) -> set[str]:
+        """The settings that training scored by evaluations."""
+        planned = (each for each in self._stored.planned if "eval" in definition_of(each))
+        scored = (row for row in self.rows if row.get("eval_return") is not None)
+        return {*map(self._stored.of, planned), *map(self.setting, scored)}
+
+    @cached_property
+    def unevaluated(self) -> set[str]:
+        """The settings that have only a training return."""
+        scored = (row for row in self.rows if row.get("train_return") is not None)
+        return set(map(self.setting, scored)) - self.evaluated
 
     @cached_property
     def curves(self) -> dict[str, Curve]:
@@ -61,8 +96,11 @@ class StageView:
     @cached_property
     def siblings(self) -> "list[StageView]":
         """The experiment's other stages."""
-        names = [name for name in self._experiment.snapshot.stage_names if name != self.name]
-        return [StageView(self.store, self._experiment, name) for name in names]
+        return [each for each in self._views_of(self._study) if each.name != self.name]
+
+    def ancestor(self, run: str) -> str:
+        """The run that was trained from scratch, and that `run` is or continues."""
+        return self._stored.ancestor(run)
 
     def ancestors(self, label: Json) -> Iterator[tuple[Curve, int]]:
         """The curves of the runs that this one continues in the same environment, nearest first.
@@ -70,11 +108,12 @@ class StageView:
         Each comes with the step at which its child took over.
         """
         while (parent := label.get("parent")) and parent["run"] in self._runs_around:
-            stage, planned = self._runs_around[parent["run"]]
-            if task_name(planned.label) != task_name(label) or planned.task not in stage.curves:
+            stage, task, earlier = self._runs_around[parent["run"]]
+            same = all(name(earlier) == name(label) for name in (task_name, ranked_task_name))
+            if not same or task not in stage.curves:
                 return
-            yield stage.curves[planned.task], parent["step"]
-            label = planned.label
+            yield stage.curves[task], parent["step"]
+            label = earlier
 
     def read(self, file: File | str) -> bytes:
         """A file of one of the records, or its key as a row gives it."""
@@ -86,7 +125,12 @@ class StageView:
 
     def setting(self, row: Json) -> str:
         """A short name for a row's or a label's setting, such as `ppo gamma=0.9`."""
-        return self._names.of(row)
+        return str(row["setting"]) if row.get("run") and "setting" in row else self._stored.of(row)
+
+    def task(self, row: Json) -> str:
+        """Where a row's agent is scored. Only scores on one task compare."""
+        mixed = self.kind == "train" and self.evaluated and self.setting(row) in self.unevaluated
+        return ranked_task_name(row) + (" (training return)" if mixed else "")
 
     def title(self, row: Json) -> str:
         """A name for a row's agent, for captions."""
@@ -102,27 +146,25 @@ class StageView:
     def of_algorithm(self, algorithm: str) -> "StageView":
         """The same stage with only that algorithm's entries, rows and curves."""
         part = copy.copy(self)
-        part._names = self._names
+        part.evaluated, part.unevaluated = self.evaluated, self.unevaluated
         part.entries = [each for each in self.entries if each.label.get("algorithm") == algorithm]
         part.rows = [row for row in self.rows if row.get("algorithm") == algorithm]
         part.curves = {e.task: self.curves[e.task] for e in part.entries if e.task in self.curves}
         return part
 
     @cached_property
-    def _runs_around(self) -> "dict[str, tuple[StageView, Planned]]":
-        """By run id, the runs of this experiment and of those that it pins."""
-        pinned = map(self.store.experiments.open, self._experiment.snapshot.pins.values())
-        stages = [
-            StageView(self.store, experiment, name)
-            for experiment in (self._experiment, *pinned)
-            for name in experiment.snapshot.stage_names
-        ]
+    def _runs_around(self) -> "dict[str, tuple[StageView, str, Json]]":
+        """By run id, the stage, task and label of this experiment's runs and of those it pins."""
         return {
-            planned.label["run"]: (stage, planned)
-            for stage in stages
-            if stage.kind == "train" and stage._record
-            for planned in stage._record.tasks
+            planned.label["run"]: (view, planned.task, view._stored.named(planned.label))
+            for study in (self._study, *self._study.pinned.values())
+            for view in self._views_of(study)
+            if view.kind == "train" and view._stored.record
+            for planned in view._stored.record.tasks
         }
+
+    def _views_of(self, study: Study) -> "list[StageView]":
+        return [StageView(self.store, study.experiment, name, study) for name in study.stages]
 
     @cached_property
     def _files(self) -> dict[str, File]:
@@ -130,15 +172,14 @@ class StageView:
         return {file.key: file for record in records for file in record.all_files()}
 
     @cached_property
-    def _names(self) -> SettingNames:
-        planned: Iterable[Json] = (
-            (each.label for each in self._record.tasks) if self._record else ()
-        )
-        return SettingNames([*planned, *self.rows])
-
-    @cached_property
     def _has_several_agents(self) -> bool:
         return len({row.get("agent") for row in self.rows}) > 1
+
+
+def stage_views(store: Store, experiment: StoredExperiment) -> list[StageView]:
+    """Of all its stages. They share what they read."""
+    study = Study(experiment, store)
+    return [StageView(store, experiment, name, study) for name in study.stages]
 
 
 def decode_curve(data: bytes) -> Curve:

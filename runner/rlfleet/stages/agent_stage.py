@@ -6,9 +6,10 @@ from typing import ClassVar
 from rlfleet.envs.spec import EnvSpec
 from rlfleet.errors import InputError, Mistake, within
 from rlfleet.settings import Count, Natural
-from rlfleet.stages.agents import AgentChoice, Subject, env_columns
+from rlfleet.stages.agents import AgentChoice, Subject
 from rlfleet.stages.base import Context, Outline, Scope, Stage
 from rlfleet.stages.scenes import Scene
+from rlfleet.stages.setting import moved
 
 _FOR_ONE_AGENT = "is a team environment. Only `evaluate` and `rollout` play teams."
 
@@ -76,8 +77,4 @@ class AgentStage(AgentChoice, Stage):
 
 
 def _moved(subject: Subject, env: EnvSpec) -> Subject:
-    """`trained_on` keeps apart the agents that differed only in their environment."""
-    label = {key: value for key, value in subject.label.items() if key != "env_options"}
-    label |= env_columns(env)
-    label.setdefault("trained_on", subject.env.changed())
-    return replace(subject, env=env, label=label)
+    return replace(subject, env=env, label=moved(subject.label, env.changed()))

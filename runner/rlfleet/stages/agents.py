@@ -1,6 +1,6 @@
 """Choosing agents and checkpoints from earlier stages."""
 
-import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
@@ -16,6 +16,7 @@ from rlfleet.envs.spec import EnvSpec
 from rlfleet.errors import InputError, Mistake, suggest, within
 from rlfleet.hashing import canonical_json
 from rlfleet.settings import Count, Json, Natural, Settings, as_list
+from rlfleet.stages import setting
 from rlfleet.stages.base import Context, Outline, Scope
 from rlfleet.stages.references import StageReference, entries_of, outline_of
 from rlfleet.store.experiments import Entry
@@ -73,14 +74,11 @@ class Subject:
 
 
 def env_columns(env: EnvSpec) -> Json:
-    options = {key: value for key, value in env.changed().items() if key != "id"}
-    return {"env": env.id} | ({"env_options": options} if options else {})
+    return setting.env_columns(env.changed())
 
 
-def setting_of(label: Json) -> str:
-    """What agents that differ only in their seed have in common."""
-    keys = "env", "env_options", "trained_on", "algorithm", "params", "steps"
-    return canonical_json([label.get(key) for key in keys])
+Choice = list[tuple[Json, AgentRecord]]
+"""Agents, each with its label."""
 
 
 class Selection(StageReference):
@@ -92,9 +90,9 @@ class Selection(StageReference):
     """Values, or lists of values, of `run`, `agent`, `team`, `env`, `algorithm`, `seed` or a
     setting."""
     top_settings: Count | None = None
-    """Keep every seed of this many settings, ranked by their mean score."""
+    """Keep every seed of this many settings, in the order of the report's ranking."""
     top: Count | None = None
-    """Keep this many agents, ranked by their last evaluation, or else by training return."""
+    """Keep this many agents for each environment, by their last evaluation or training return."""
 
     def outline(self, scope: Scope) -> Outline:
         breeds = outline_of(scope, self.stage)
@@ -105,53 +103,109 @@ class Selection(StageReference):
         known = [
             breed
             for breed in breeds
-            if self._admits({"env": breed.env.id, "algorithm": breed.algorithm}, only_known=True)
+            if self.admits({"env": breed.env.id, "algorithm": breed.algorithm}, only_known=True)
         ]
         if not known:
             raise Mistake("matches no agent of that stage", ("where",), self.where)
         return tuple(known)
 
-    def choose(self, entries: Sequence[Entry]) -> list[tuple[Json, AgentRecord]]:
-        found = [
-            (label | {"agent": agent.name} | ({"team": agent.team} if agent.team else {}), agent)
-            for _, label, record in entries
-            if record and record.succeeded
-            for agent in record.agents
-        ]
-        chosen = [(label, agent) for label, agent in found if self._admits(_filterable(label))]
+    def choose(self, entries: Sequence[Entry]) -> Choice:
+        """With the labels that they had in that stage."""
+        labels = setting.settled([entry.label for entry in entries])
+        found: Choice = []
+        lost = []
+        for label, (_, _, record) in zip(labels, entries, strict=True):
+            if record and record.succeeded:
+                found += [(_agent_label(label, agent), agent) for agent in record.agents]
+            elif self.would_admit(label):
+                lost.append(label)
+        chosen = [(label, agent) for label, agent in found if self.admits(_filterable(label))]
         if found and not chosen:
             keys = {key for label, _ in found for key in _filterable(label)}
             hints = "".join(
                 f" '{k}' is unknown. {suggest(k, keys)}" for k in self.where.keys() - keys
             )
             raise InputError(f"No agent of '{self.stage}' matches {self.where}.{hints}")
-        if (self.top or self.top_settings) and any(label.get("finalist") for label, _ in chosen):
-            chosen = [(label, agent) for label, agent in chosen if label.get("finalist")]
+        left = _planned_runs([label for label, _ in chosen])
+        planned = _planned_runs([*(label for label, _ in chosen), *lost])
         if self.top_settings:
-            scores: dict[str, list[float]] = {}
-            for label, agent in chosen:
-                scores.setdefault(setting_of(label), []).append(_score(agent))
-            best = sorted(scores, key=lambda key: -statistics.fmean(scores[key]))[
-                : self.top_settings
-            ]
-            chosen = [(label, agent) for label, agent in chosen if setting_of(label) in best]
+            chosen = self._of_top_settings(chosen, lost, self.top_settings)
         if self.top:
-            chosen = sorted(chosen, key=lambda pair: -_score(pair[1]))[: self.top]
-        return chosen
+            chosen = _top_agents(chosen, self.top)
+        return [(_standing_in(label, planned, left), agent) for label, agent in chosen]
 
-    def _admits(self, values: Json, *, only_known: bool = False) -> bool:
+    def _of_top_settings(self, chosen: Choice, lost: Sequence[Json], count: int) -> Choice:
+        from rlfleet.stages.ranking import places_of, top_places
+
+        if all(agent.score is None for _, agent in chosen):
+            if len({setting.setting_of(label) for label, _ in chosen}) <= count:
+                return chosen
+            raise InputError(
+                f"`top_settings` has nothing to rank by: no agent of '{self.stage}' has a score. "
+                "Give that stage `eval`, or choose with `where`."
+            )
+        scores: dict[str, list[tuple[Json, float | None]]] = defaultdict(list)
+        for label, agent in [*chosen, *((label, None) for label in lost)]:
+            scores[_task_of(label, agent)].append((label, agent.score if agent else None))
+        by_task = {task: places_of(task, each) for task, each in scores.items()}
+        best = {(place.task, place.setting) for place in top_places(by_task, count)}
+        return [pair for pair in chosen if (_task_of(*pair), setting.setting_of(pair[0])) in best]
+
+    def admits(self, values: Json, *, only_known: bool = False) -> bool:
         return all(
             values[key] in as_list(wanted) or values[key] == wanted if key in values else only_known
             for key, wanted in self.where.items()
         )
 
+    def would_admit(self, label: Json) -> bool:
+        """Whether `where` asks for a run that has left no agents."""
+        any_agent = {key: self.where.get(key) for key in ("agent", "team")}
+        return self.admits(_filterable(label) | any_agent)
 
-def _score(agent: AgentRecord) -> float:
-    return float("-inf") if agent.score is None else agent.score
+
+def _agent_label(label: Json, agent: AgentRecord) -> Json:
+    return label | {"agent": agent.name} | ({"team": agent.team} if agent.team else {})
+
+
+def _task_of(label: Json, agent: AgentRecord | None) -> str:
+    """Returns in evaluation and in training compare no more than those of two environments."""
+    evaluated = "eval" in setting.definition_of(label) or bool(agent and agent.best is not None)
+    return canonical_json([setting.ranked_env(label), evaluated])
+
+
+def _top_agents(chosen: Choice, count: int) -> Choice:
+    finalists = [(label, agent) for label, agent in chosen if label.get("finalist")]
+    by_task: dict[str, Choice] = defaultdict(list)
+    for label, agent in sorted(finalists or chosen, key=_merit):
+        by_task[_task_of(label, agent)].append((label, agent))
+    return [pair for each in by_task.values() for pair in each[:count]]
+
+
+def _merit(pair: tuple[Json, AgentRecord]) -> float:
+    return float("inf") if pair[1].score is None else -pair[1].score
+
+
+def _planned_runs(labels: Sequence[Json]) -> dict[tuple[str, str], float]:
+    """By task and setting, the runs that `labels` stand for."""
+    planned: dict[tuple[str, str], float] = defaultdict(float)
+    runs = {(setting.task_and_setting(label), label.get("run")): label for label in labels}
+    for (key, _), label in runs.items():
+        planned[key] += label.get(setting.WEIGHT, 1)
+    return planned
+
+
+def _standing_in(
+    label: Json, planned: dict[tuple[str, str], float], left: dict[tuple[str, str], float]
+) -> Json:
+    """So that a later `top_settings` knows of the runs that were lost before its stage."""
+    key = setting.task_and_setting(label)
+    weight = label.get(setting.WEIGHT, 1) * planned[key] / left[key]
+    return label | ({setting.WEIGHT: weight} if weight != 1 else {})
 
 
 def _filterable(label: Json) -> Json:
-    return dict(label.get("params") or {}) | {k: v for k, v in label.items() if k != "params"}
+    own = {key: value for key, value in setting.columns(label).items() if key != "params"}
+    return dict(label.get("params") or {}) | own
 
 
 def pick(agent: AgentRecord, which: Which) -> list[Checkpoint]:
@@ -192,14 +246,16 @@ class AgentChoice(Settings):
         for selection in self.agents:
             entries = entries_of(context, selection.stage)
             teams = _teams_by_run_and_step(entries)
-            for label, agent in selection.choose(entries):
+            for own, agent in selection.choose(entries):
+                label = setting.passed_on(own, selection.stage)
+                origin = setting.origin_of(label[setting.SETTING])
                 # What another experiment holds cannot be checked before the job.
                 if self.checkpoints == "best" and agent.best is None and "/" in selection.stage:
                     raise _without_best()
                 for checkpoint in pick(agent, self.checkpoints):
                     mates = teams.get((label["run"], checkpoint.step), ())
                     subject = replace(_subject(label, agent, checkpoint), mates=mates)
-                    who = label["run"], agent.name, subject.env
+                    who = label["run"], origin, agent.name, subject.env
                     subjects.setdefault((who, checkpoint.step, checkpoint.weights_sha256), subject)
         return list(subjects.values())
 

@@ -8,6 +8,7 @@ from rlfleet.envs.spec import EnvSpec
 from rlfleet.hashing import canonical_json
 from rlfleet.settings import Json
 from rlfleet.stages.agents import Subject
+from rlfleet.stages.setting import setting_of
 from rlfleet.store import Store
 
 if TYPE_CHECKING:
@@ -64,8 +65,8 @@ def into_scenes(subjects: Sequence[Subject]) -> list[Subject | Scene]:
         if not is_team(subject.env):
             found[index] = subject
             continue
-        name = subject.label["agent"]
-        key = (subject.label["run"], subject.label["step"]) if subject.mates else index
+        label, name = subject.label, subject.label["agent"]
+        key = (label["run"], label["step"], setting_of(label)) if subject.mates else index
         if isinstance(scene := found.get(key), Scene):
             found[key] = replace(scene, chosen=tuple(sorted({*scene.chosen, name})))
         else:

@@ -46,14 +46,14 @@ def curves(
 ) -> None:
     """Write every logged scalar of every run."""
     from rlfleet.report.curves import run_curves, write_curves_csv, write_event_files
-    from rlfleet.report.view import StageView
+    from rlfleet.report.view import StageView, stage_views
     from rlfleet.store import Store
     from rlfleet.store.experiments import slug
 
     opened = Store.open(store)
     experiment = opened.experiments.open(name)
-    names = [stage] if stage else experiment.snapshot.stage_names
-    runs = run_curves(StageView(opened, experiment, each) for each in names)
+    views = [StageView(opened, experiment, stage)] if stage else stage_views(opened, experiment)
+    runs = run_curves(views)
     if not runs:
         print("No run has saved a curve so far.", file=sys.stderr)
     if form is CurveFormat.tensorboard:

@@ -16,7 +16,9 @@ def grouped(rows: Sequence[Json], *keys: str) -> list[list[Json]]:
     """The rows of each agent, further split by `keys`."""
     groups: dict[tuple[object, ...], list[Json]] = {}
     for row in rows:
-        groups.setdefault(tuple(row[key] for key in ("run", "agent", *keys)), []).append(row)
+        groups.setdefault(tuple(row[key] for key in ("setting", "run", "agent", *keys)), []).append(
+            row
+        )
     return list(groups.values())
 
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from rlfleet.report import comparison, generalisation, plots
 from rlfleet.report.blocks import Block, Figure, Table, Text
-from rlfleet.report.learning import History, summarise
-from rlfleet.report.standings import Standings, standings_of
+from rlfleet.report.learning import History, history, summarise
+from rlfleet.report.standings import Standings, agent_of, standings_of
 from rlfleet.report.tabular import columns_of, plural
+from rlfleet.report.verdict import seeds_text
 from rlfleet.report.view import StageView
 from rlfleet.settings import Json
 
@@ -28,8 +29,8 @@ def section(stage: StageView) -> Iterator[Block]:
     episodes = plural(stage.rows[0]["episodes"], "episode")
     yield Text(f"Each agent played {episodes}, with checkpoints from {where}.")
     if not stage.leads:
-        yield from comparison.ranking(standings)
-    if len({(row["run"], row["agent"]) for row in stage.rows}) < len(stage.rows):
+        yield from comparison.own_ranking(standings)
+    if len(set(map(agent_of, stage.rows))) < len(stage.rows):
         yield _by_checkpoint(stage, standings)
     yield from comparison.comparisons(standings)
     yield _means(stage, standings)
@@ -39,28 +40,29 @@ def section(stage: StageView) -> Iterator[Block]:
 def _means(stage: StageView, standings: Standings) -> Table:
     rows: dict[tuple[str, str], Json] = {
         (task, place.setting): {"Task": task, "Setting": place.setting}
+        | {"Seeds": seeds_text(place.seeds, place.planned)}
         for task, places in standings.by_task.items()
         for place in places
     }
     for column in (name for name in columns_of(stage.rows) if name.endswith("_mean")):
         measured = Standings(stage, lambda row, name=column: row.get(name), column)  # type: ignore[misc]
         for task, places in measured.by_task.items():
-            for place in places:
+            for place in (place for place in places if place.seeds):
                 rows.get((task, place.setting), {})[column] = place.scores[0].mean()
     return Table("means", "Plain means across seeds.", list(rows.values()))
 
 
 def _by_checkpoint(stage: StageView, standings: Standings) -> Figure:
-    agents: dict[tuple[str, str], list[Json]] = {}
+    agents: dict[object, list[Json]] = {}
     for row in sorted(stage.rows, key=lambda row: row["step"]):
-        agents.setdefault((row["run"], row["agent"]), []).append(row)
+        agents.setdefault(agent_of(row), []).append(row)
     runs: dict[tuple[str, str], list[History]] = {}
     for rows in agents.values():
         curve = {
             key: np.array([row[key] for row in rows], float) for key in ("step", "return_mean")
         }
-        history = History(rows[0]["seed"], "done", curve, 0)
-        runs.setdefault((standings.task_of(rows[0]), stage.setting(rows[0])), []).append(history)
+        own = history(stage, rows[0]["run"], "done", curve)
+        runs.setdefault((standings.task_of(rows[0]), stage.setting(rows[0])), []).append(own)
     tasks, settings = standings.tasks[:_TASKS_DRAWN], standings.settings[: len(plots.COLOURS)]
     summaries = {
         (task, setting): summary
@@ -73,7 +75,7 @@ def _by_checkpoint(stage: StageView, standings: Standings) -> Figure:
         panels = dict(zip(tasks, plots.panels(figure, len(tasks)), strict=True))
         for (task, setting), summary in summaries.items():
             tint = standings.colour(setting)
-            plots.line_with_band(panels[task], summary, tint, setting, marker=".")
+            plots.line_with_band(panels[task], summary, tint, standings.legend(setting), marker=".")
         for task, axes in panels.items():
             axes.set_title(task, loc="left", wrap=True)
             axes.set_ylabel("Return")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from rlfleet.report import plots
 from rlfleet.report.blocks import Block, Figure, Table
+from rlfleet.report.statistics import student
 from rlfleet.report.view import StageView
 from rlfleet.settings import Json
 
@@ -29,6 +30,12 @@ def section(stage: StageView) -> Iterator[Block]:
         yield Table("embeddings", caption, embedded, ("graph", "embedding", "seconds"))
 
 
+def _reach(row: Json) -> float:
+    """Half the width of Student's interval."""
+    error = row["spread_stderr"]
+    return float(error and error * student(round((row["spread_std"] / error) ** 2) - 1))
+
+
 def _spreads(rows: Sequence[Json]) -> Figure:
     graphs = list(dict.fromkeys(row["graph"] for row in rows))[:_GRAPHS_DRAWN]
 
@@ -36,7 +43,7 @@ def _spreads(rows: Sequence[Json]) -> Figure:
         for graph, axes in zip(graphs, plots.panels(figure, len(graphs), columns=1), strict=True):
             own = sorted((r for r in rows if r["graph"] == graph), key=lambda r: r["spread_mean"])
             methods, means = [r["method"] for r in own], [r["spread_mean"] for r in own]
-            errors = [1.96 * row["spread_stderr"] for row in own]
+            errors = list(map(_reach, own))
             axes.barh(methods, means, height=0.6, xerr=errors, color=plots.colour(0))
             axes.set_title(graph, loc="left")
             axes.set_xlabel("Nodes activated")

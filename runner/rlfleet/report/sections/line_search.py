@@ -14,7 +14,7 @@ from rlfleet.stages.landscape.line_search import with_cliffs
 if TYPE_CHECKING:
     import matplotlib.figure
 
-_SUMMARY = ("algorithm", "seed", "agent", "step", "return_mean", "gradient_norm", "safe_step")
+_SUMMARY = ("setting", "seed", "agent", "step", "return_mean", "gradient_norm", "safe_step")
 
 
 def section(stage: StageView) -> Iterator[Block]:

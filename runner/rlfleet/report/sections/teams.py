@@ -8,7 +8,6 @@ import numpy as np
 from rlfleet.report import plots
 from rlfleet.report.blocks import Block, Figure, Table
 from rlfleet.report.learning import History, histories, summarise
-from rlfleet.report.naming import task_name
 from rlfleet.report.view import StageView
 from rlfleet.settings import Json
 
@@ -22,7 +21,7 @@ def team_blocks(stage: StageView, algorithm: str) -> Iterator[Block]:
     teams: dict[str, dict[str, set[str]]] = {}  # the agents, by task and team
     for _, label, record in stage.entries:
         for agent in record.agents if record else ():
-            teams.setdefault(task_name(label), {}).setdefault(str(agent.team), set()).add(
+            teams.setdefault(stage.task(label), {}).setdefault(str(agent.team), set()).add(
                 agent.name
             )
     runs = {task: settings for task, settings in histories(stage).items() if task in teams}

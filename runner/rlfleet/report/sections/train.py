@@ -8,9 +8,11 @@ import numpy as np
 from rlfleet.report import comparison, generalisation, plots
 from rlfleet.report.blocks import Block, Figure, Heading, Table
 from rlfleet.report.learning import History, Summary, histories, summarise, time_to
+from rlfleet.report.naming import task_name
 from rlfleet.report.sections import section_of_algorithm
 from rlfleet.report.standings import Standings, standings_of
 from rlfleet.report.tabular import number
+from rlfleet.report.verdict import seeds_text
 from rlfleet.report.view import StageView
 from rlfleet.settings import Json
 
@@ -37,11 +39,14 @@ def section(stage: StageView) -> Iterator[Block]:
     assert standings is not None
     drawn = _best_settings(runs, standings)
     for column, label in _RETURNS.items():
-        panels = [_Panel(task, column, task, settings) for task, settings in drawn.items()]
+        titles = _training_tasks(stage) if column == "return" else {}
+        panels = [
+            _Panel(task, column, titles.get(task, task), each) for task, each in drawn.items()
+        ]
         caption = _caption(label, runs, drawn)
         yield from _curves(column.replace("_", "-"), caption, panels, standings, label)
     if standings and not stage.leads:
-        yield from comparison.ranking(standings)
+        yield from comparison.own_ranking(standings)
     if standings:
         yield from comparison.comparisons(standings)
         yield _scores(stage, standings, runs)
@@ -59,6 +64,15 @@ def section(stage: StageView) -> Iterator[Block]:
             yield from own(part)
 
 
+def _training_tasks(stage: StageView) -> dict[str, str]:
+    """By the task that runs are ranked on, where they trained."""
+    trained: dict[str, set[str]] = {}
+    for _, label, _ in stage.entries:
+        trained.setdefault(stage.task(label), set()).add(task_name(label))
+    own = "Each setting in its own environment"
+    return {task: names.pop() if len(names) == 1 else own for task, names in trained.items()}
+
+
 def _best_settings(runs: Runs, standings: Standings) -> Runs:
     """As many as there are colours, so that each has its own."""
     shown = standings.settings[: len(plots.COLOURS)]
@@ -73,9 +87,8 @@ def _caption(label: str, runs: Runs, drawn: Runs) -> str:
     groups = [each for settings in drawn.values() for each in settings.values()]
     everyone = [run for each in groups for run in each]
     notes = {
-        "Lines are the IQM across seeds, and bands pointwise 95% bootstrap intervals.": any(
-            len(each) > 1 for each in groups
-        ),
+        "Lines are the IQM across seeds.": any(len(each) > 1 for each in groups),
+        "Bands are pointwise 95% intervals.": any(len(each) > 2 for each in groups),
         "Dotted lines are runs that failed.": any(run.status == "failed" for run in everyone),
         "A run that stopped early keeps its last value.": any(
             run.status == "stopped" for run in everyone
@@ -127,7 +140,9 @@ def _curves(
     ]
     if panels:
         width, height = plots.panels_size(len(panels), across, 2.1 if across == 2 else 1.35)
-        legend = plots.legend_height({setting for each in summaries for setting in each})
+        legend = plots.legend_height(
+            {standings.legend(name) for each in summaries for name in each}
+        )
         yield Figure(name, caption, draw, data, (width, height + legend))
 
 
@@ -139,7 +154,8 @@ def _draw_panel(
         tint = standings.colour(setting)
         if summary := summaries.get(setting):
             marker = "o" if len(summary.steps) < 3 else ""
-            plots.line_with_band(axes, summary, tint, setting, marker=marker, zorder=20 - rank)
+            name = standings.legend(setting)
+            plots.line_with_band(axes, summary, tint, name, marker=marker, zorder=20 - rank)
         for run in [run for run in runs if run.status == "failed"][:_FAILURES_DRAWN]:
             series = run.series(panel.column)
             axes.plot(
@@ -159,12 +175,17 @@ def _scores(stage: StageView, standings: Standings, runs: Runs) -> Table:
     rows: list[Json] = []
     for task, places in standings.by_task.items():
         settings = runs.get(task, {})
-        target = _own_target(settings, places[0].estimate.value) if given is None else float(given)
-        bests = {place.setting: place.estimate.value for place in best.by_task.get(task, ())}
+        top = places[0].value or 0
+        target = _own_target(settings, top) if given is None else float(given)
+        bests = {place.setting: place.value for place in best.by_task.get(task, ())}
         for place in places:
             ended = [run for run in settings.get(place.setting, ()) if run.status != "running"]
-            row = {"Task": task, "Setting": place.setting, "Final": place.estimate.value}
-            rows.append(row | {"Best": bests.get(place.setting)} | _times(target, ended))
+            row = {"Task": task, "Setting": place.setting, "Final": place.value}
+            row |= {
+                "Best": bests.get(place.setting),
+                "Seeds": seeds_text(place.seeds, place.planned),
+            }
+            rows.append(row | _times(target, ended if place.seeds else []))
     origin = (
         f"is {number(100 * _SHARE_OF_GAIN)}% of the way from the first return to the best final one"
         if given is None

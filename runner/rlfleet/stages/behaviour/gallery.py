@@ -12,6 +12,7 @@ from rlfleet.settings import Count, Json, as_list
 from rlfleet.stages.base import Context, Outline, Scope
 from rlfleet.stages.behaviour.cluster import clustered_rows
 from rlfleet.stages.probing.stage import Probe, ProbeTask, check_source, finished, label_of
+from rlfleet.stages.setting import columns
 from rlfleet.stages.tasks import Result, Task, Workbench
 from rlfleet.store.records import File
 
@@ -73,18 +74,18 @@ class Gallery(Probe):
         if not films:
             return []
         rows = arranged([row for row, _ in films], groups, self.width / self.height)
+        placed = sorted(zip(rows, films, strict=True), key=lambda p: (p[0]["row"], p[0]["column"]))
         exhibits = [
-            Exhibit(row, files, not groups or row["column"] < _CLUSTER_TILES)
-            for row, (_, files) in zip(rows, films, strict=True)
+            Exhibit(columns(row), files, not groups or row["column"] < _CLUSTER_TILES)
+            for row, (_, files) in placed
         ]
-        exhibits.sort(key=lambda each: (each.row["row"], each.row["column"]))
         task_id = self.without("clusters").task_id(context, rows=[each.row for each in exhibits])
         task = Hanging(id=task_id, label={}, stage=self, exhibits=exhibits)
         ((_, _, record),) = context.perform([task])
         made = record.files if record else {}
         keys = {"grid_video": GRID, "page": PAGE}
         shared = {column: made[name].key for column, name in keys.items() if name in made}
-        return [each.row | shared for each in exhibits]
+        return [row | shared for row, _ in placed]
 
 
 def arranged(rows: Sequence[Json], groups: Sequence[Json], aspect: float) -> list[Json]:

@@ -3,12 +3,14 @@
 import itertools
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from rlfleet.errors import within
 from rlfleet.settings import Json
+from rlfleet.stages import setting
 from rlfleet.stages.agents import AgentChoice, Subject
 from rlfleet.stages.base import Breed, Context, Outline, Scope, Stage
 from rlfleet.stages.train.memory import check_memory
@@ -22,6 +24,7 @@ from rlfleet.stages.train.variants import (
     check_variant,
     combinations,
     make_variant,
+    recipe_of,
 )
 from rlfleet.store.experiments import rows_of
 
@@ -36,7 +39,7 @@ class Train(Recipe, Stage):
     grid: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = Field(default_factory=dict)
     """Lists of values for any setting or key of this block. Dots lead into mappings."""
     search: Search | None = None
-    """A search over settings, held apart for each case and point of the grid."""
+    """A search over settings, held apart for each case, point of the grid and parent setting."""
     init: AgentChoice | None = None
     """Agents to continue from. Their `env`, `algorithm` and `params` are the defaults."""
 
@@ -65,7 +68,7 @@ class Train(Recipe, Stage):
         return tuple(breeds) if complete else None
 
     def plan(self, context: Context) -> Sequence[Run]:
-        runs = [run for contest in self._candidates(context) for each in contest for run in each]
+        runs = [run for _, _, run in self._runs(context)]
         distinct = list({run.id: run for run in runs}.values())
         if repeats := len(runs) - len(distinct):
             log.warning("%d runs repeat others, and were merged with them.", repeats)
@@ -75,6 +78,10 @@ class Train(Recipe, Stage):
         if self.search:
             return rows_of(self.search.halve(self._candidates(context), context))
         return super().run(context)
+
+    def recipes(self) -> list[Recipe]:
+        """As written, for each case, point of the grid and draw."""
+        return [recipe_of(layers) for layers in itertools.chain(*self._contests(copies=1))]
 
     def _contests(self, copies: int) -> Iterator[list[list[Layer]]]:
         """For each case and point of the grid, the layers of each setting that is drawn there."""
@@ -90,24 +97,49 @@ class Train(Recipe, Stage):
             yield [[Layer((), written, ()), *layers, *drawn] for drawn in draws]
 
     def _candidates(self, context: Context) -> list[list[Candidate]]:
+        contests: dict[object, dict[int, list[Run]]] = {}
+        for contest, draw, run in self._runs(context):
+            contests.setdefault(contest, {}).setdefault(draw, []).append(run)
+        return [list(contest.values()) for contest in contests.values()]
+
+    def _runs(self, context: Context) -> list[tuple[object, int, Run]]:
+        """Each run, after its contest and its draw. Each setting of the parents has a contest."""
         parents: Sequence[Subject | None] = self.init.subjects(context) if self.init else [None]
+        found = [
+            ((index, family), draw, run)
+            for index, contest in enumerate(self._contests(copies=len(parents)))
+            for draw, layers in enumerate(contest)
+            for family, run in self._runs_of(layers, parents, context.scope)
+        ]
+        labels = setting.settled([run.label for _, _, run in found])
         return [
-            [list(_runs(layers, parents, context.scope)) for layers in contest]
-            for contest in self._contests(copies=len(parents))
-            if parents
+            (contest, draw, replace(run, label=label))
+            for (contest, draw, run), label in zip(found, labels, strict=True)
         ]
 
+    def _runs_of(
+        self, layers: list[Layer], parents: Sequence[Subject | None], scope: Scope
+    ) -> Iterator[tuple[object, Run]]:
+        """Each run, after what its parent shares with those of the other seeds."""
+        recipe = recipe_of(layers)
+        teams: set[str] = set()  # each of a team's agents leads to the same run
+        for parent in parents:
+            label = parent.label if parent else {}
+            breed = Breed(parent.env, label["algorithm"], label["params"]) if parent else None
+            variant = make_variant(layers, breed, scope)
+            assert variant, "a job that runs here can load every algorithm"
+            inherited = self.parent_setting(label, recipe) if parent else None
+            family = setting.task_and_setting(label), inherited and inherited["checkpoint"]
+            weight = {key: label[key] for key in label.keys() & {setting.WEIGHT}}
+            for seed in variant.recipe.seeds or [label.get("seed") or 0]:
+                run = make_run(variant, seed, parent, scope)
+                own = setting.of_run(run.label | weight, variant.identity, recipe, inherited)
+                if run.id not in teams:
+                    yield family, replace(run, label=own)
+                if run.parent_team:
+                    teams.add(run.id)
 
-def _runs(layers: list[Layer], parents: Sequence[Subject | None], scope: Scope) -> Iterator[Run]:
-    teams: set[str] = set()  # each of a team's agents leads to the same run
-    for parent in parents:
-        label = parent.label if parent else {}
-        breed = Breed(parent.env, label["algorithm"], label["params"]) if parent else None
-        variant = make_variant(layers, breed, scope)
-        assert variant, "a job that runs here can load every algorithm"
-        for seed in variant.recipe.seeds or [label.get("seed") or 0]:
-            run = make_run(variant, seed, parent, scope)
-            if run.id not in teams:
-                yield run
-            if run.parent_team:
-                teams.add(run.id)
+    def parent_setting(self, parent: Json, recipe: Recipe) -> Json:
+        which = self.init.checkpoints if self.init else None
+        checkpoint = which if which in ("last", "best") else parent["step"]
+        return setting.as_parent(parent, checkpoint, passes_on_env=recipe.env is None)

@@ -41,9 +41,7 @@ class Variant:
 
     @cached_property
     def schedule(self) -> Json:
-        kept = {"checkpoint_every", "keep_checkpoints", "eval", "stop"}
-        changed = self.recipe.model_dump(mode="json", include=kept, exclude_defaults=True)
-        return changed | {"steps": self.steps}
+        return schedule_of(self.recipe) | {"steps": self.steps}
 
     @cached_property
     def params(self) -> Json:
@@ -71,6 +69,11 @@ class Variant:
     @property
     def breed(self) -> Breed:
         return Breed(self.env, self.algorithm, self.params, self.recipe.eval is not None)
+
+
+def schedule_of(recipe: Recipe) -> Json:
+    kept = {"checkpoint_every", "keep_checkpoints", "eval", "stop"}
+    return recipe.model_dump(mode="json", include=kept, exclude_defaults=True)
 
 
 class Layer(NamedTuple):
@@ -106,7 +109,7 @@ def check_count(runs: int) -> None:
         raise Mistake(f"asks for {runs:,} runs or more, past the limit of {limits.RUNS:,}")
 
 
-def _recipe(layers: Sequence[Layer]) -> Recipe:
+def recipe_of(layers: Sequence[Layer]) -> Recipe:
     """Lays each layer over the ones before."""
     data: Json = {}
     for path, value, _ in sorted(layers, key=lambda layer: len(layer.path)):
@@ -119,7 +122,7 @@ def _recipe(layers: Sequence[Layer]) -> Recipe:
 def check_recipe(layers: Sequence[Layer], scope: Scope) -> None:
     """What can be checked without knowing the parent. It also has the Zoo's file shipped."""
     with _tracing(layers):
-        if path := _recipe(layers).params_from:
+        if path := recipe_of(layers).params_from:
             with within("params_from"):
                 scope.files.read(path)
 
@@ -127,7 +130,7 @@ def check_recipe(layers: Sequence[Layer], scope: Scope) -> None:
 def make_variant(layers: Sequence[Layer], parent: Breed | None, scope: Scope) -> Variant | None:
     """None if the algorithm cannot be loaded here."""
     with _tracing(layers):
-        recipe = _recipe(layers)
+        recipe = recipe_of(layers)
         env = _required("env", recipe.env or (parent and parent.env))
         algorithm = _required("algorithm", recipe.algorithm or (parent and parent.algorithm))
         if recipe.stop and not recipe.eval:

@@ -1,0 +1,128 @@
+"""A ranking in words, for the page and the terminal."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from rlfleet.report.standings import Standings, standings_of
+from rlfleet.report.statistics import Estimate
+from rlfleet.report.tabular import number, plural
+from rlfleet.settings import Json
+from rlfleet.stages.ranking import Place
+
+if TYPE_CHECKING:
+    from rlfleet.report.view import StageView
+
+ALL_TASKS = "All tasks"
+_MOST_NAMED = 3
+
+
+def ranking_rows(standings: Standings) -> list[Json]:
+    """For people to read."""
+    return [
+        {
+            "Task": row["task"] or f"{ALL_TASKS} (normalised)",
+            "Rank": row["rank"],
+            "Setting": row["setting"],
+            "IQM": row["iqm"],
+            "95% interval": _interval(Estimate(row["iqm"], row["low"], row["high"])) or "none",
+            "Seeds": seeds_text(row["seeds"], row["seeds_planned"]),
+            "Note": "stopped early by the search" if row["eliminated"] else None,
+        }
+        for row in standings.rows()
+    ]
+
+
+def seeds_text(seeds: int, planned: int) -> str:
+    return f"{seeds} of {planned}" if seeds < planned else str(seeds)
+
+
+def headline(stage: "StageView") -> str:
+    """What the leading stage found. Nothing else on a page names a winner."""
+    standings = standings_of(stage)
+    return (
+        " ".join([*_outcome(standings), *_selection(stage), *losses(standings)])
+        if standings
+        else ""
+    )
+
+
+def losses(standings: Standings) -> Iterator[str]:
+    """Which settings lack runs."""
+    several = len(standings.by_task) > 1
+    short = [
+        f"{place.setting} has {place.seeds} of {plural(place.planned, 'seed')}"
+        + (f" on {task}" if several else "")
+        for task, places in standings.by_task.items()
+        for place in places
+        if not place.complete
+    ]
+    if short:
+        yield (
+            f"{_listed(short)}: the others failed, had not finished or had no score. A setting "
+            "that lacks seeds ranks below those that have more of theirs."
+        )
+
+
+def _outcome(standings: Standings) -> Iterator[str]:
+    tasks, measure = standings.tasks, standings.measure
+    if len(tasks) == 1:
+        yield _first(standings, standings.by_task[tasks[0]], tasks[0], measure)
+    elif standings.overall and standings.overall[0].value is not None:
+        yield _first(standings, standings.overall, f"{len(tasks)} tasks", "normalised score")
+    elif len(standings.settings) == 1:
+        for task in tasks[: 2 * _MOST_NAMED]:
+            yield _first(standings, standings.by_task[task], task, measure)
+    else:
+        yield f"No two settings have a score on all {len(tasks)} tasks, so each is ranked apart."
+        return
+    tested = [each for each in standings.comparisons if each.second.complete]
+    open_ = [each.second.setting for each in tested if each.verdict == "undecided"]
+    if not tested or standings.of_top_agents:
+        return
+    if not open_:
+        which = "each other setting that has all its seeds"
+        yield f"It is better than {tested[0].second.setting if len(tested) == 1 else which}."
+    else:
+        beaten = len(tested) - len(open_)
+        better = (
+            f"It is better than {plural(beaten, 'other setting')}, but these" if beaten else "These"
+        )
+        yield f"{better} seeds do not tell it apart from {_listed(open_)}."
+
+
+def _first(standings: Standings, places: Sequence[Place], where: str, measure: str) -> str:
+    best = places[0]
+    interval, noun = _interval(standings.estimate(best)), "seed" if best.task else "run"
+    seeds = f"{best.seeds} of " * (not best.complete) + plural(best.planned, noun)
+    detail = f"IQM of {seeds}, " + (f"95% interval {interval}" if interval else "no interval")
+    detail = "one seed, so no interval" if best.planned == 1 else detail
+    score = f"a {measure} of {number(best.value or 0)} ({detail})"
+    if len(places) == 1:
+        return f"On {where}, {best.setting} has {score}."
+    place = "ties for first" if places[1].order == best.order else "ranks first"
+    return f"On {where}, {best.setting} {place} of {len(places)} settings, with {score}."
+
+
+def _selection(stage: "StageView") -> Iterator[str]:
+    if stage.of_top_agents:
+        yield "These agents were picked by their scores, so they give no interval and no verdict."
+    elif stage.settings.get("search"):
+        yield (
+            "The search chose by these same scores. An evaluate stage with top_settings: 1 gives "
+            "the held-out score, and then leads."
+        )
+    elif stage.searches and stage.kind == "evaluate":
+        yield (
+            f"This score is held out: the search of {stage.picked_from} settings in "
+            f"{stage.searches[0]} never saw these episodes."
+        )
+
+
+def _interval(estimate: Estimate) -> str | None:
+    _, low, high = estimate
+    return None if low is None or high is None else f"{number(low)} to {number(high)}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return "; ".join(names[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")

@@ -1,0 +1,129 @@
+"""The order of settings, which the report shows and `top_settings` follows.
+
+The score of a setting is the interquartile mean of Agarwal et al. (2021), "Deep Reinforcement
+Learning at the Edge of the Statistical Precipice".
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rlfleet.settings import Json
+from rlfleet.stages.setting import WEIGHT, setting_of
+from rlfleet.state import Array
+
+Scores = Sequence[Array]
+"""An array for each task, with a number for each run."""
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """A setting's result on one task or, with `task` None, across all of them."""
+
+    setting: str
+    task: str | None
+    scores: Scores
+    planned: int
+    """The runs that it should have had, over its tasks."""
+    eliminated: bool = False
+    """A search stopped it early, so its scores do not compare with those of the finalists."""
+
+    @property
+    def seeds(self) -> int:
+        return sum(map(len, self.scores))
+
+    @property
+    def complete(self) -> bool:
+        return self.seeds >= self.planned
+
+    @cached_property
+    def value(self) -> float | None:
+        return interquartile_mean(self.scores) if all(map(len, self.scores)) else None
+
+    @property
+    def order(self) -> tuple[bool, bool, float, float]:
+        """The smaller, the better. The survivors of a setting that lost runs flatter it."""
+        return self.value is None, self.eliminated, -self.seeds / self.planned, -(self.value or 0)
+
+
+def places_of(task: str, agents: Iterable[tuple[Json, float | None]]) -> list[Place]:
+    """The settings of one task, from the label and score of each agent or lost run."""
+    by_setting: dict[str, dict[str, list[tuple[Json, float | None]]]] = defaultdict(dict)
+    for label, score in agents:
+        by_setting[setting_of(label)].setdefault(label["run"], []).append((label, score))
+    places = []
+    for setting, runs in by_setting.items():
+        labels = [each[0][0] for each in runs.values()]
+        means = (run_score(score for _, score in each) for each in runs.values())
+        scores = np.array([mean for mean in means if mean is not None])
+        planned = round(sum(label.get(WEIGHT, 1) for label in labels))
+        places.append(Place(setting, task, [scores], planned, labels[0].get("finalist") is False))
+    return places
+
+
+def ranked(places: Iterable[Place]) -> list[Place]:
+    return sorted(places, key=lambda place: place.order)
+
+
+def across_tasks(by_task: Mapping[str, Sequence[Place]]) -> list[Place]:
+    """The ranking of the settings that ran on every task. Empty if there are not two to compare.
+
+    Over several tasks, each one's scores are scaled from 0, its worst run, to 1, its best.
+    """
+    scored = [places for places in by_task.values() if any(place.seeds for place in places)]
+    if len(scored) == 1:
+        return ranked(place for place in scored[0] if not place.eliminated)
+    scaled: dict[str, list[Array]] = defaultdict(list)
+    planned: dict[str, int] = defaultdict(int)
+    for places in scored:
+        everyone = np.concatenate([place.scores[0] for place in places])
+        for place in (place for place in places if not place.eliminated):
+            gain = place.scores[0] - everyone.min()
+            scaled[place.setting].append(gain / (np.ptp(everyone) or 1))
+            planned[place.setting] += place.planned
+    overall = [
+        Place(setting, None, scores, planned[setting])
+        for setting, scores in scaled.items()
+        if len(scores) == len(scored)
+    ]
+    return ranked(overall) if len(overall) > 1 else []
+
+
+def top_places(by_task: Mapping[str, Sequence[Place]], count: int) -> list[Place]:
+    """The best settings on all their tasks or, with no ranking across tasks, the best of each."""
+    if overall := [place for place in across_tasks(by_task) if place.value is not None]:
+        best = {place.setting for place in overall[:count]}
+        return [place for places in by_task.values() for place in places if place.setting in best]
+    found = []
+    for places in by_task.values():
+        leaders = ranked(place for place in places if place.seeds)[:count]
+        found += [place for place in leaders if place.eliminated == leaders[0].eliminated]
+    return found
+
+
+def run_score(agents: Iterable[float | None]) -> float | None:
+    """The agents of one run are no independent samples, so they count as one: their mean."""
+    known = [score for score in agents if score is not None and math.isfinite(score)]
+    return math.fsum(known) / len(known) if known else None
+
+
+def interquartile_mean(scores: Scores) -> float:
+    """The mean without the lowest and highest ⌊n/4⌋ of n scores. Every task weighs the same."""
+    ordered, kept = middle_half(scores)
+    median = ordered[len(ordered) // 2]  # measured from here, equal scores give exactly that score
+    return float(median + (ordered - median) @ kept / kept.sum())
+
+
+def middle_half(scores: Scores) -> tuple[Array, Array]:
+    """The scores that the interquartile mean keeps, in order, and each one's share of all."""
+    values = np.concatenate(scores).astype(float)
+    weights = np.concatenate([np.full(len(task), 1 / len(task) / len(scores)) for task in scores])
+    order, cut = np.argsort(values), (len(values) // 4) / len(values)
+    ends = np.cumsum(weights[order])
+    kept = np.clip(ends, cut, 1 - cut) - np.clip(ends - weights[order], cut, 1 - cut)
+    inside = kept > 1e-12  # rounding must not let an outlier back in
+    return values[order][inside], kept[inside]
