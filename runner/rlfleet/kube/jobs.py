@@ -124,8 +124,10 @@ class Job:
 
     def present(self, pods: list[Pod]) -> list[Pod]:
         """Without those that are being deleted, or are left from an earlier attempt's cluster."""
-        ours = (None, self.status.get("rayClusterName"))
-        return [pod for pod in pods if not pod.gone_by and pod.label("ray.io/cluster") in ours]
+        pods = [pod for pod in pods if not pod.gone_by]
+        if cluster := self.status.get("rayClusterName"):
+            return [pod for pod in pods if pod.label("ray.io/cluster") in (None, cluster)]
+        return pods
 
 
 def outcome_of(pods: list[Pod]) -> Outcome | None:

@@ -1,4 +1,4 @@
-"""What the controller remembers of a study from one RayJob to the next. It is kept in the status."""
+"""What the controller remembers of a study from one RayJob to the next, in the status."""
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel

@@ -37,7 +37,7 @@ class Heartbeats:
 
 
 def summary(heartbeat: Heartbeat) -> str | None:
-    """Such as `ppo (1/3) 42%`: the first unfinished stage, its place, and the share that is done."""
+    """Such as `ppo (1/3) 42%`: the first unfinished stage, its place, and its share done."""
     shown = None
     for place, (name, tasks) in enumerate(heartbeat.stages.items(), start=1):
         if tasks:

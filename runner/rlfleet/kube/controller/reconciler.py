@@ -152,7 +152,7 @@ class Reconciler:
         return standing
 
     def _delete_abandoned(self, standing: Standing, jobs: list[Job]) -> None:
-        """Only once the status says so, or else a restart of the controller would lose the count."""
+        """Only once the status says so, or a restart of the controller could lose the count."""
         for job in jobs:
             if standing.history.abandoned and job.uid == standing.history.job_uid:
                 self._cluster.delete(RAY_JOBS, job.name)
