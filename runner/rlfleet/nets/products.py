@@ -12,9 +12,11 @@ from torch import Tensor
 
 def bmm(left: Tensor, right: Tensor) -> Tensor:
     """[members, n, k] times [members, k, m]."""
-    if left.shape[2] == 1:  # for which NumPy has no fast path
+    # NumPy has no fast path for an outer product, and on CUDA torch would build a Triton kernel,
+    # which takes a C compiler. The derivatives come back through here for the same reason.
+    if left.shape[2] == 1:
         return left * right
-    if not left.is_cpu:
+    if not (left.is_cpu or left.requires_grad or right.requires_grad):
         return torch.bmm(left, right)
     product: Tensor = cast(Any, _Product).apply(left, right)
     return product
@@ -24,6 +26,8 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, left: Tensor, right: Tensor) -> Tensor:
         context.save_for_backward(left, right)
+        if not left.is_cpu:
+            return torch.bmm(left, right)
         with np.errstate(all="ignore"):
             return torch.from_numpy(np.matmul(left.detach().numpy(), right.detach().numpy()))
 
