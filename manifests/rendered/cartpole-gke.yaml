@@ -1,12 +1,12 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: cartpole-b0a9eea0fe
+  name: cartpole-60ce8068ab
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-b0a9eea0fe
+    rlfleet.dev/job: cartpole-60ce8068ab
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "29e1d3a2ffa012ce"
@@ -51,26 +51,26 @@ data:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: cartpole-b0a9eea0fe
+  name: cartpole-60ce8068ab
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-b0a9eea0fe
+    rlfleet.dev/job: cartpole-60ce8068ab
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "29e1d3a2ffa012ce"
 spec:
   podSelector:
     matchLabels:
-      rlfleet.dev/job: cartpole-b0a9eea0fe
+      rlfleet.dev/job: cartpole-60ce8068ab
   policyTypes:
     - Ingress
   ingress:
     - from:
         - podSelector:
             matchLabels:
-              rlfleet.dev/job: cartpole-b0a9eea0fe
+              rlfleet.dev/job: cartpole-60ce8068ab
     - from:
         - podSelector:
             matchLabels:
@@ -83,22 +83,21 @@ spec:
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
-  name: cartpole-b0a9eea0fe
+  name: cartpole-60ce8068ab
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-b0a9eea0fe
+    rlfleet.dev/job: cartpole-60ce8068ab
   annotations:
-    kustomize.toolkit.fluxcd.io/ssa: IfNotPresent
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "29e1d3a2ffa012ce"
 spec:
-  entrypoint: python -m rlfleet.kube.entrypoint /etc/rlfleet/experiment.json
+  entrypoint: rlfleet run /etc/rlfleet/experiment.json
   submissionMode: K8sJobMode
   backoffLimit: 3
   submitterConfig:
-    backoffLimit: 20
+    backoffLimit: 0
   preRunningDeadlineSeconds: 1800
   activeDeadlineSeconds: 604800
   shutdownAfterJobFinishes: true
@@ -117,7 +116,7 @@ spec:
           labels:
             app.kubernetes.io/part-of: rlfleet
             rlfleet.dev/experiment: cartpole
-            rlfleet.dev/job: cartpole-b0a9eea0fe
+            rlfleet.dev/job: cartpole-60ce8068ab
             rlfleet.dev/role: head
           annotations:
             cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -126,19 +125,9 @@ spec:
           restartPolicy: Never
           serviceAccountName: rlfleet-runner
           automountServiceAccountToken: false
-          terminationGracePeriodSeconds: 60
           enableServiceLinks: false
           nodeSelector:
             cloud.google.com/gke-nodepool: default-pool
-          tolerations:
-            - key: node.kubernetes.io/not-ready
-              operator: Exists
-              effect: NoExecute
-              tolerationSeconds: 30
-            - key: node.kubernetes.io/unreachable
-              operator: Exists
-              effect: NoExecute
-              tolerationSeconds: 30
           securityContext:
             runAsNonRoot: true
             runAsUser: 10001
@@ -162,33 +151,15 @@ spec:
                 requests:
                   cpu: "1"
                   memory: "4Gi"
-              lifecycle:
-                preStop:
-                  exec:
-                    command:
-                      - sh
-                      - "-c"
-                      - "python -m rlfleet.engine.drain; sleep 5"
-              livenessProbe:
-                exec:
-                  command:
-                    - sh
-                    - "-c"
-                    - "ls /tmp/ray/session_latest/logs/job-driver-*"
-                initialDelaySeconds: 1920
-                periodSeconds: 20
-                timeoutSeconds: 20
               env:
                 - name: HOME
                   value: /home/rlfleet
                 - name: AWS_DEFAULT_REGION
                   value: auto
-                - name: AWS_ENDPOINT_URL_S3
+                - name: AWS_ENDPOINT_URL
                   value: "https://storage.googleapis.com"
                 - name: AWS_REGION
                   value: auto
-                - name: RLFLEET_JOB
-                  value: "{\"deadline_seconds\":604800.0,\"prices\":{}}"
                 - name: RLFLEET_STORE
                   value: "s3://my-bucket/rlfleet"
                 - name: AWS_ACCESS_KEY_ID
@@ -203,10 +174,12 @@ spec:
                       key: AWS_SECRET_ACCESS_KEY
                 - name: AWS_EC2_METADATA_DISABLED
                   value: "true"
-                - name: RAY_JOB_START_TIMEOUT_SECONDS
-                  value: "1860"
-                - name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S
-                  value: "0"
+                - name: RLFLEET_CLUSTER_CPUS
+                  value: "2"
+                - name: RLFLEET_CLUSTER_GPUS
+                  value: "1"
+                - name: RLFLEET_WORKER_MEMORY
+                  value: "4294967296"
                 - name: RAY_USAGE_STATS_ENABLED
                   value: "0"
                 - name: RAY_USAGE_STATS_REPORT_URL
@@ -234,9 +207,9 @@ spec:
               emptyDir: {}
             - name: rlfleet-spec
               configMap:
-                name: cartpole-b0a9eea0fe
+                name: cartpole-60ce8068ab
     workerGroupSpecs:
-      - groupName: workers-c63dbd
+      - groupName: workers
         replicas: 1
         minReplicas: 1
         maxReplicas: 1
@@ -244,19 +217,17 @@ spec:
           num-cpus: "2"
           num-gpus: "1"
           object-store-memory: "268435456"
-          resources: "'{\"workers-c63dbd\": 2}'"
         template:
           metadata:
             labels:
               app.kubernetes.io/part-of: rlfleet
               rlfleet.dev/experiment: cartpole
-              rlfleet.dev/job: cartpole-b0a9eea0fe
+              rlfleet.dev/job: cartpole-60ce8068ab
               rlfleet.dev/role: worker
           spec:
             restartPolicy: Never
             serviceAccountName: rlfleet-runner
             automountServiceAccountToken: false
-            terminationGracePeriodSeconds: 60
             enableServiceLinks: false
             nodeSelector:
               cloud.google.com/gke-accelerator: nvidia-l4
@@ -264,14 +235,6 @@ spec:
               - effect: NoSchedule
                 key: nvidia.com/gpu
                 operator: Exists
-              - key: node.kubernetes.io/not-ready
-                operator: Exists
-                effect: NoExecute
-                tolerationSeconds: 30
-              - key: node.kubernetes.io/unreachable
-                operator: Exists
-                effect: NoExecute
-                tolerationSeconds: 30
             securityContext:
               runAsNonRoot: true
               runAsUser: 10001
@@ -298,24 +261,15 @@ spec:
                     cpu: "2"
                     memory: "4Gi"
                     nvidia.com/gpu: "1"
-                lifecycle:
-                  preStop:
-                    exec:
-                      command:
-                        - python
-                        - "-m"
-                        - rlfleet.engine.drain
                 env:
                   - name: HOME
                     value: /home/rlfleet
                   - name: AWS_DEFAULT_REGION
                     value: auto
-                  - name: AWS_ENDPOINT_URL_S3
+                  - name: AWS_ENDPOINT_URL
                     value: "https://storage.googleapis.com"
                   - name: AWS_REGION
                     value: auto
-                  - name: RLFLEET_JOB
-                    value: "{\"deadline_seconds\":604800.0,\"prices\":{}}"
                   - name: RLFLEET_STORE
                     value: "s3://my-bucket/rlfleet"
                   - name: AWS_ACCESS_KEY_ID
@@ -330,6 +284,12 @@ spec:
                         key: AWS_SECRET_ACCESS_KEY
                   - name: AWS_EC2_METADATA_DISABLED
                     value: "true"
+                  - name: RLFLEET_CLUSTER_CPUS
+                    value: "2"
+                  - name: RLFLEET_CLUSTER_GPUS
+                    value: "1"
+                  - name: RLFLEET_WORKER_MEMORY
+                    value: "4294967296"
                   - name: RAY_USAGE_STATS_ENABLED
                     value: "0"
                   - name: RAY_USAGE_STATS_REPORT_URL
@@ -353,13 +313,13 @@ spec:
                 emptyDir: {}
               - name: rlfleet-spec
                 configMap:
-                  name: cartpole-b0a9eea0fe
+                  name: cartpole-60ce8068ab
   submitterPodTemplate:
     metadata:
       labels:
         app.kubernetes.io/part-of: rlfleet
         rlfleet.dev/experiment: cartpole
-        rlfleet.dev/job: cartpole-b0a9eea0fe
+        rlfleet.dev/job: cartpole-60ce8068ab
         rlfleet.dev/role: submitter
       annotations:
         cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -368,29 +328,9 @@ spec:
       restartPolicy: Never
       serviceAccountName: rlfleet-runner
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 60
       enableServiceLinks: false
       nodeSelector:
         cloud.google.com/gke-nodepool: default-pool
-      tolerations:
-        - key: node.kubernetes.io/not-ready
-          operator: Exists
-          effect: NoExecute
-          tolerationSeconds: 30
-        - key: node.kubernetes.io/unreachable
-          operator: Exists
-          effect: NoExecute
-          tolerationSeconds: 30
-      affinity:
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels:
-                    rlfleet.dev/job: cartpole-b0a9eea0fe
-                    rlfleet.dev/role: head
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -414,12 +354,6 @@ spec:
             requests:
               cpu: "100m"
               memory: "256Mi"
-          command:
-            - python
-            - "-m"
-            - rlfleet.kube.submitter
-            - python -m rlfleet.kube.entrypoint /etc/rlfleet/experiment.json
-            - "{}"
           env:
             - name: HOME
               value: /home/rlfleet
@@ -438,4 +372,4 @@ spec:
           emptyDir: {}
         - name: rlfleet-spec
           configMap:
-            name: cartpole-b0a9eea0fe
+            name: cartpole-60ce8068ab

@@ -21,6 +21,7 @@ def run(
     workers: int | None = None,
     overrides: Sequence[str] = (),
     report: bool = True,
+    device: str | None = None,
 ) -> "Outcome":
     """Runs a spec, given as a path or a mapping, as `rlfleet run` does.
 
@@ -29,12 +30,15 @@ def run(
     """
     from rlfleet.launch import launch
 
-    return launch(spec, store, workers=workers, overrides=overrides, report=report)
+    return launch(spec, store, workers=workers, overrides=overrides, report=report, device=device)
 
 
 def results(name: str, stage: str, store: Location = None) -> list[dict[str, Any]]:
     """The rows of a stage's table: so far, if the stage has not ended."""
-    return Store.open(store).experiments.open(name).table(stage)
+    from rlfleet.report.study import Study
+
+    opened = Store.open(store)
+    return Study(opened.experiments.open(name), opened).stage(stage).table()
 
 
 def load_policy(

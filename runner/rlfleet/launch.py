@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from rlfleet.engine.devices import chosen_device
 from rlfleet.engine.job import Outcome, run_experiment
 from rlfleet.engine.pulse import Watcher
 from rlfleet.errors import InputError, describe
@@ -28,13 +29,15 @@ def launch(
     workers: int | None,
     overrides: Sequence[str],
     report: bool,
+    device: str | None,
     watcher: Watcher | None = None,
 ) -> Outcome:
     if workers is not None and workers < 0:
         raise InputError(f"workers should be 0 or more, but is {workers}.")
+    chosen = chosen_device(device)
     experiment = load_here(spec, store, overrides)
     opened = Store.open(store, create=True)
-    outcome = run_experiment(experiment, opened, workers, watcher)
+    outcome = run_experiment(experiment, opened, workers, watcher, chosen)
     if report:
         _leave_report(opened, outcome.experiment)
     return outcome

@@ -50,7 +50,7 @@ class Rig(ExitStack):
 
     def new_driver(self):
         arguments = "run", self.spec, "--store", self.store
-        variables = TIMEOUTS | {"RAY_ADDRESS": self.cluster.address, "RLFLEET_CLUSTER_CPUS": "2"}
+        variables = TIMEOUTS | {"RAY_ADDRESS": self.cluster.address}
         log = self.folder / f"driver-{len(list(self.folder.glob('driver-*')))}.log"
         return self.enter_context(Family.of_rlfleet(*arguments, log=log, **variables))
 

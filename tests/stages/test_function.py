@@ -37,7 +37,8 @@ def test_calls_are_tabled_reused_and_fail_alone(store):
     run(areas([1, 3]), store)
     outcome = run(areas([1, 3, -1, 5]), store, may_fail=True)
     assert (outcome.reused, outcome.computed) == (4, 4)
-    assert [each.cause for each in outcome.failures] == ["ValueError: a negative width"] * 2
+    cause = "ValueError: a negative width (tests/stages/test_function.py:14)"
+    assert [each.cause for each in outcome.failures] == [cause] * 2
     rows = rlfleet.results("study", "calls", store)
     assert [(r["params"]["width"], r["seed"], r["echo"], r["area"]) for r in rows] == [
         (width, seed, seed, 2 * width) for width in (1, 3, 5) for seed in (0, 1)

@@ -1,29 +1,34 @@
 """An experiment's status as lines of text that fit a screen."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from rlfleet.cli.tables import table_lines
 from rlfleet.report.naming import task_name
 from rlfleet.report.status import StageStatus, Status, Tally, TaskStatus
 from rlfleet.report.tabular import count, duration, plural, readable
+from rlfleet.report.usage import Spending
 from rlfleet.settings import Json
 
 _CAUSES_SHOWN, _FEWEST_ROWS, _SETTING_WIDTH = 4, 3, 48
-_FIGURES = ("done", "steps", "steps/s", "elapsed", "eta")
+_FIGURES = ("done", "steps", "steps/s", "elapsed", "eta", "CPU-h", "GPU-h")
 
 
-def screen(status: Status, height: int | None) -> list[str]:
+def screen(status: Status, height: int | None, spending: Spending | None = None) -> list[str]:
     """A row for each run if they fit in `height` lines, or else for each setting, or the best."""
     failures = list(_failure_lines(status, _CAUSES_SHOWN if height else None))
     detailed = [stage for stage in status.stages if stage.steps or height is None]
     lines = [headline(status)]
     for stage in status.stages:
-        lines += ["", stage_line(stage)] if stage in detailed else [stage_line(stage)]
+        spent = partial(_spent, spending, stage.name)
+        totals = [f"{amount} {unit}" for unit, amount in spent(stage).items()]
+        line = ", ".join([stage_line(stage), *totals])
+        lines += ["", line] if stage in detailed else [line]
         if stage in detailed and stage.tasks:
             spare = (height or 0) - len(failures) - len(status.stages) - 2 * len(detailed) - 3
             room = max(_FEWEST_ROWS, spare // len(detailed)) if height else len(stage.tasks)
-            lines += [f"  {line}" for line in table_lines(_rows(stage, room), _FIGURES)]
+            lines += [f"  {line}" for line in table_lines(_rows(stage, room, spent), _FIGURES)]
     return [*lines, *([""] if failures else []), *failures]
 
 
@@ -76,12 +81,25 @@ def _pace(tally: Tally) -> list[str]:
     return [f"{count(tally.steps_per_second)} steps/s", f"ETA {duration(tally.eta)}"]
 
 
-def _rows(stage: StageStatus, room: int) -> list[Json]:
+def _spent(spending: Spending | None, stage: str, tally: Tally) -> dict[str, str]:
+    """By unit, leaving out what is zero."""
+    if spending is None:
+        return {}
+    spent = spending.of(stage, tally.tasks)
+    units = {"cpu_hours": "CPU-h", "gpu_hours": "GPU-h", "cost": spent["currency"] or "cost"}
+    return {
+        unit: f"{spent[key]:,.{2 if spent[key] >= 0.1 else 4}f}"
+        for key, unit in units.items()
+        if spent[key]
+    }
+
+
+def _rows(stage: StageStatus, room: int, spent: Callable[[Tally], Json]) -> list[Json]:
     if len(stage.tasks) <= room:
-        return [_run_row(stage, task) for task in stage.tasks]
+        return [_run_row(stage, task) | spent(Tally([task])) for task in stage.tasks]
     groups = stage.by_setting()
     if len(groups) <= room:
-        return [_group_row(*key, tally) for key, tally in groups.items()]
+        return [_group_row(*key, tally) | spent(tally) for key, tally in groups.items()]
     # Returns compare only within an environment, so take the best of each in turn.
     by_env: dict[str, list[tuple[str, str]]] = {}
     for key in sorted(groups, key=lambda key: _merit(groups[key]), reverse=True):
@@ -90,7 +108,10 @@ def _rows(stage: StageStatus, room: int) -> list[Json]:
     shown, rest = order[: room - 1], order[room - 1 :]
     others = Tally(task for key in rest for task in groups[key].tasks)
     last = _group_row("", f"and {len(rest)} more settings", others) | {"return": None}
-    return [*(_group_row(*key, groups[key]) for key in shown), last]
+    return [
+        *(_group_row(*key, groups[key]) | spent(groups[key]) for key in shown),
+        last | spent(others),
+    ]
 
 
 def _merit(tally: Tally) -> float:

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from rlfleet.errors import RlfleetError
+from rlfleet.stages.train.memory import worker_memory
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def embedded_ray(workers: int | None) -> Iterator[None]:
-    short_enough = len(tempfile.gettempdir()) + len("/ray-12345678") <= _SOCKET_FOLDER_LENGTH
+    short_enough = len(tempfile.gettempdir()) + len("/ray-12345678/r") <= _SOCKET_FOLDER_LENGTH
     folder = Path(tempfile.mkdtemp(prefix="ray-", dir=None if short_enough else "/tmp"))
     variables = private_environment(folder)
     home = {"HOME": variables.pop("HOME")}
@@ -76,10 +77,11 @@ def embedded_ray(workers: int | None) -> Iterator[None]:
                     ray.init(
                         address="local",
                         num_cpus=workers,
+                        _memory=worker_memory(),
                         include_dashboard=False,
                         object_store_memory=_OBJECT_STORE_BYTES,
                         logging_level=logging.ERROR,
-                        _temp_dir=str(folder),
+                        _temp_dir=str(folder / "r"),  # Ray opens this to all, so it lies inside
                     )
                 break
             except Exception as error:

@@ -1,23 +1,32 @@
-"""Running an experiment's stages in order."""
+"""Running an experiment's stages, each as soon as those that it depends on have ended."""
 
 import functools
+import math
 import signal
+import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+import psutil
+
 from rlfleet.engine.context import BaseContext, distinct, take_snapshot
+from rlfleet.engine.devices import Device
+from rlfleet.engine.drain import delaying_the_drain
+from rlfleet.engine.overlap import current_stage, overlap, wait_until
 from rlfleet.engine.pool import InProcess, Pool
 from rlfleet.engine.pulse import Pulse, Watcher
 from rlfleet.engine.scheduler import Scheduler
 from rlfleet.engine.signals import StopRequest, keeping_handlers
 from rlfleet.engine.worker import progress_of
-from rlfleet.errors import describe
+from rlfleet.errors import Mistake, RlfleetError, StoreError, describe, suggest, will_recur
+from rlfleet.settings import Json
 from rlfleet.spec.experiment import Experiment, NamedStage
+from rlfleet.spec.rendered import rendered_job
 from rlfleet.stages.tasks import Interrupted, Task
 from rlfleet.store import Store
 from rlfleet.store.experiments import Entry, StoredExperiment
-from rlfleet.store.records import Planned
+from rlfleet.store.records import Planned, Record
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -50,28 +59,41 @@ class Stopped(KeyboardInterrupt):
         self.exit_status = 128 + signal_number
 
 
+class DeadlinePassed(RlfleetError):
+    will_recur = True
+
+
 def run_experiment(
-    experiment: Experiment, store: Store, workers: int | None = None, watcher: Watcher | None = None
+    experiment: Experiment,
+    store: Store,
+    workers: int | None = None,
+    watcher: Watcher | None = None,
+    device: Device = "auto",
 ) -> Outcome:
     snapshot = take_snapshot(experiment, store)
     for data in experiment.large_files:
         store.put_input(data)
-    stored, stop = store.experiments.publish(snapshot), StopRequest()
-    pulse = Pulse(stored, watcher)
-    try:
-        job = _Job(experiment, store, stored, pulse, stop, workers)
-        with stop.listening(*_STOP_SIGNALS), closing(job):
-            for stage in experiment.stages:
-                job.run(stage)
-    except (Interrupted, KeyboardInterrupt):
-        pulse.end("interrupted", None)
-        raise Stopped(stop.signal or signal.SIGINT) from None
-    except Exception as error:
-        pulse.end("failed", describe(error))
-        raise
-    failed = f"{len(job.failures)} of its tasks failed." if job.failures else None
-    pulse.end("failed" if failed else "done", failed)
-    return Outcome(snapshot.reference, store.url, job.computed, job.reused, tuple(job.failures))
+    stored, stop, rendered = store.experiments.publish(snapshot), StopRequest(), rendered_job()
+    pulse = Pulse(stored, watcher, rendered.currency if rendered else None)
+    job = _Job(experiment, store, stored, pulse, stop, workers, device)
+    with stop.listening(*_STOP_SIGNALS), delaying_the_drain(), closing(job):
+        try:
+            job.run()
+        except (Interrupted, KeyboardInterrupt):
+            pulse.end("interrupted")
+            raise Stopped(stop.signal or signal.SIGINT) from None
+        except Exception as error:
+            pulse.end("failed", describe(error), will_recur=will_recur(error))
+            raise
+        if failures := job.failures():
+            first = failures[0]
+            summary = (
+                f"{len(failures)} of its tasks failed, first in '{first.stage}': {first.cause}"
+            )
+            pulse.end("failed", summary, will_recur=not job.lost_tasks)
+        else:
+            pulse.end("done")
+    return Outcome(snapshot.reference, store.url, job.computed, job.reused, failures)
 
 
 class _Job(BaseContext):
@@ -83,62 +105,124 @@ class _Job(BaseContext):
         pulse: Pulse,
         stop: StopRequest,
         workers: int | None,
+        device: Device,
     ) -> None:
         super().__init__(experiment, store, stored.snapshot)
-        self._code, self._stored, self._pulse = experiment.code, stored, pulse
-        self._stop, self._workers = stop, workers
-        self._pool: Pool | None = None
-        self.computed = self.reused = 0
-        self.failures: list[Failure] = []
-
-    def run(self, stage: NamedStage) -> None:
-        self._stage = stage
+        self._experiment, self._stored, self._pulse = experiment, stored, pulse
+        self._stop, self._workers, self._device = stop, workers, device
+        self._stages = {stage.name: stage for stage in experiment.stages}
+        self._ended: set[str] = set()
+        self._under_way: set[str] = set()  # the ids under which tasks at work keep resume points
         self._resumes_as: dict[str, str] = {}
-        rows = self.table_of(stage)
-        self._stored.record_stage(stage.name, stage.kind, self._planned(), rows)
+        self._failed: dict[str, dict[str, Record]] = {name: {} for name in self._stages}
+        self._deadline = _deadline()
+        self._pool: Pool | None = None
+        self._scheduler: Scheduler | None = None
+        self.computed = self.reused = 0
+
+    def run(self) -> None:
+        stages = {name: functools.partial(self._run, each) for name, each in self._stages.items()}
+        try:
+            overlap(stages, self._work)
+        except (Interrupted, Exception) as error:
+            if self._scheduler and not isinstance(error, StoreError):
+                self._scheduler.wind_down()
+            raise
+
+    def _run(self, stage: NamedStage) -> None:
+        wait_until(lambda: self._ended.issuperset(stage.after))
+        self._record(stage.name, self.table_of(stage))
+        self._ended.add(stage.name)
+
+    def _work(self) -> None:
+        assert self._scheduler, "stages wait only for tasks, and for earlier stages"
+        if self._stop:
+            raise Interrupted
+        if time.time() > self._deadline:
+            raise DeadlinePassed(
+                "The job reached the cluster profile's activeDeadlineSeconds, and saved its work."
+            )
+        self._scheduler.step()
+
+    def entries(self, stage: str) -> list[Entry]:
+        """Asking for a stage's tasks is what makes the present stage depend on it."""
+        if "/" not in stage:
+            names = list(self._stages)
+            if stage not in (earlier := names[: names.index(current_stage())]):
+                raise Mistake(f"names no earlier stage. {suggest(stage, earlier)}", value=stage)
+            wait_until(lambda: stage in self._ended)
+        return super().entries(stage)
 
     def perform(self, tasks: Sequence[Task], *, replacing: Sequence[str] = ()) -> list[Entry]:
-        name, unique = self._stage.name, distinct(tasks)
-        report = functools.partial(self._pulse.update, name)
+        name, unique = current_stage(), distinct(tasks)
+        # What another stage is computing is then reused, as if the two had run in turn.
+        lineages = {task.resumes_as for task in unique}
+        wait_until(lambda: self._under_way.isdisjoint(lineages))
         self._pulse.add(name, unique, replacing)
         records = self.store.tasks.finished([task.id for task in unique])
-        report({task: progress_of(record) for task, record in records.items()})
+        self._pulse.update(name, {task: progress_of(record) for task, record in records.items()})
         waiting = [task for task in unique if task.id not in records]
         self.reused, self.computed = self.reused + len(records), self.computed + len(waiting)
         self._enter(name, [Entry(task.id, task.label, None) for task in tasks], replacing)
         self._resumes_as |= {t.id: t.resumes_as for t in unique if t.resumes_as != t.id}
         if waiting or not self._stored.has_ended(name):
-            self._stored.record_stage(name, self._stage.kind, self._planned())
+            self._record(name)
         if waiting:
-            records |= Scheduler(self._started_pool(), self.store, self._stop, report).perform(
-                waiting
-            )
+            records |= self._compute(name, waiting)
         entries = [Entry(task.id, task.label, records[task.id]) for task in tasks]
         self._enter(name, entries, list(records))
-        self.failures += [
-            Failure(name, task, record.cause or "")
-            for task, record in records.items()
-            if not record.succeeded
-        ]
+        self._failed[name] |= {task: each for task, each in records.items() if not each.succeeded}
         return entries
 
-    def _planned(self) -> list[Planned]:
-        return [
+    def _compute(self, stage: str, tasks: Sequence[Task]) -> dict[str, Record]:
+        lineages = {task.resumes_as for task in tasks}
+        self._under_way |= lineages
+        resources = self._experiment.stage_resources[stage]
+        records = self._started_scheduler().submit(stage, tasks, resources)
+        wait_until(lambda: len(records) == len(tasks))
+        self._under_way -= lineages
+        return records
+
+    def _record(self, stage: str, rows: list[Json] | None = None) -> None:
+        planned = [
             Planned(task=task, label=label, resumes_as=self._resumes_as.get(task))
-            for task, label, _ in self._entries[self._stage.name]
+            for task, label, _ in self._entries[stage]
         ]
+        self._stored.record_stage(stage, self._stages[stage].kind, planned, rows)
 
-    def _started_pool(self) -> Pool:
+    def _started_scheduler(self) -> Scheduler:
         """Started only when there is work, so that a finished spec costs next to nothing."""
-        if self._pool is None and self._workers == 0:
-            self._pool = InProcess(self.store, self._stop)
-        elif self._pool is None:
-            from rlfleet.engine.ray_pool import RayPool
+        if self._scheduler is None:
+            if self._workers == 0:
+                self._pool = InProcess(self.store, self._stop, self._device)
+            else:
+                from rlfleet.engine.ray_pool import RayPool
 
-            with keeping_handlers(*_STOP_SIGNALS):  # Ray installs its own
-                self._pool = RayPool(self.store, self._code, self._workers)
-        return self._pool
+                code = self._experiment.code
+                with keeping_handlers(*_STOP_SIGNALS):  # Ray installs its own
+                    self._pool = RayPool(self.store, code, self._workers, self._device)
+            self._scheduler = Scheduler(self._pool, self.store, self._pulse, list(self._stages))
+        return self._scheduler
+
+    def failures(self) -> tuple[Failure, ...]:
+        return tuple(
+            Failure(stage, task, record.cause or "")
+            for stage, records in self._failed.items()
+            for task, record in records.items()
+        )
+
+    @property
+    def lost_tasks(self) -> bool:
+        return bool(self._scheduler and self._scheduler.lost_tasks)
 
     def close(self) -> None:
         if self._pool:
             self._pool.close()
+
+
+def _deadline() -> float:
+    """KubeRay fails a job at its deadline, but tells it nothing while its cluster is kept."""
+    rendered = rendered_job()
+    if not (rendered and rendered.deadline_seconds):
+        return math.inf
+    return float(psutil.Process(1).create_time() + rendered.deadline_seconds)

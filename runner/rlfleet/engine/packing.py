@@ -1,18 +1,22 @@
 """Packing tasks into cohorts."""
 
 import heapq
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from rlfleet.stages.tasks import Task
 
 
-def pack(tasks: Sequence[Task], workers: int, gpu_memory: int = 0) -> list[list[Task]]:
+def pack(
+    tasks: Sequence[Task],
+    workers: int,
+    most_members: Callable[[Task], int] = lambda task: task.cohort_limit(0),
+) -> list[list[Task]]:
     """Cohorts as large as they can be while every worker has as many, the longest first."""
     by_key: dict[tuple[type, Hashable], list[Task]] = {}
     for task in tasks:
         by_key.setdefault((type(task), task.cohort_key()), []).append(task)
     groups = list(by_key.values())
-    counts = [-(-len(group) // group[0].cohort_limit(gpu_memory)) for group in groups]
+    counts = [-(-len(group) // most_members(group[0])) for group in groups]
 
     def priority(index: int) -> tuple[float, int]:
         return -_work(groups[index]) / counts[index], index

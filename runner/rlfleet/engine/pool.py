@@ -1,21 +1,31 @@
 """Where cohorts are performed."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from rlfleet.engine.capacity import Capacity
+from rlfleet.engine.debugging import offer_to_debugger
+from rlfleet.engine.devices import Device, UnusableGpu, prove_gpu
 from rlfleet.engine.signals import StopRequest
 from rlfleet.engine.worker import Ending, perform
+from rlfleet.spec.model import Resources
 from rlfleet.stages.tasks import Task
+from rlfleet.stages.train.memory import worker_memory
 from rlfleet.store import Store
 from rlfleet.store.records import Progress
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
 class Batch:
-    """A cohort of tasks, and its history of trouble."""
+    """A cohort of tasks, where it may run, and its history of trouble."""
 
+    stage: str
     tasks: Sequence[Task]
+    capacity: Capacity
     strikes: int = 0
     saved_steps: int = 0
     """How far its resume points had got at the last strike."""
@@ -26,8 +36,12 @@ Listener = Callable[[Batch, Mapping[str, Progress]], None]
 
 class Pool(ABC):
     @abstractmethod
-    def capacity(self, uses_gpu: bool) -> tuple[int, int]:
-        """How many cohorts can run at once, and the GPU memory of each in bytes."""
+    def capacity(self, resources: Resources, uses_gpu: bool) -> Capacity:
+        """What the cohorts of a stage with these `resources` can count on."""
+
+    def processes(self, capacity: Capacity) -> int:
+        """How many cohorts to hand over at once. A cluster may have grown since it was asked."""
+        return capacity.processes
 
     @abstractmethod
     def start(self, batch: Batch) -> None: ...
@@ -49,33 +63,42 @@ class Pool(ABC):
 class InProcess(Pool):
     """Works in the calling thread, where a debugger can follow."""
 
-    def __init__(self, store: Store, stop: StopRequest) -> None:
-        self._store, self._stop = store, stop
+    def __init__(self, store: Store, stop: StopRequest, device: Device) -> None:
+        self._store, self._stop, self._device = store, stop, device
         self._started: list[Batch] = []
 
-    def capacity(self, uses_gpu: bool) -> tuple[int, int]:
+    def capacity(self, resources: Resources, uses_gpu: bool) -> Capacity:
+        gpu_memory = self._gpu_memory() if uses_gpu else 0
+        gpus = 1 if gpu_memory else 0
+        return Capacity(nodes=1, cpus=1, memory=worker_memory(), gpus=gpus, gpu_memory=gpu_memory)
+
+    def _gpu_memory(self) -> int:
         import torch
 
-        has_gpu = uses_gpu and torch.cuda.is_available()
-        return 1, torch.cuda.get_device_properties(0).total_memory if has_gpu else 0
+        if self._device == "cpu" or (self._device == "auto" and not torch.cuda.device_count()):
+            return 0
+        try:
+            return prove_gpu()
+        except UnusableGpu as error:
+            if self._device == "cuda":
+                raise
+            log.warning("%s The CPU does the work.", error)
+            self._device = "cpu"
+            return 0
 
     def start(self, batch: Batch) -> None:
         self._started.append(batch)
 
     def wait(self, listener: Listener) -> list[tuple[Batch, Ending]]:
         batch = self._started.pop(0)
-        line = _DirectLine(self._stop, lambda progress: listener(batch, progress))
-        return [(batch, perform(lambda: (self._store, batch.tasks), line, batch.tasks[0].uses_gpu))]
+        ending = perform(
+            lambda: (self._store, batch.tasks),
+            lambda progress: listener(batch, progress),
+            self._stop,
+            batch.capacity.gpu_share(batch.tasks[0]),
+            on_fault=offer_to_debugger,
+        )
+        return [(batch, ending)]
 
-
-@dataclass
-class _DirectLine:
-    stop: StopRequest
-    receive: Callable[[Mapping[str, Progress]], None]
-
-    @property
-    def stopping(self) -> bool:
-        return bool(self.stop)
-
-    def send(self, progress: Mapping[str, Progress]) -> None:
-        self.receive(progress)
+    def abandon(self, batch: Batch) -> None:
+        self._started = [each for each in self._started if each is not batch]

@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 from rlfleet.errors import StoreError
+from rlfleet.secrets import masked
 from rlfleet.settings import Json
 from rlfleet.stages.tasks import Task
 from rlfleet.store.experiments import StoredExperiment
-from rlfleet.store.records import HEARTBEAT_SECONDS, Heartbeat, Progress, stamp
+from rlfleet.store.records import HEARTBEAT_SECONDS, Heartbeat, Progress, Usage, stamp
 
 log = logging.getLogger(__name__)
 
@@ -19,12 +20,15 @@ Watcher = Callable[[Heartbeat, Mapping[str, Json]], None]
 
 
 class Pulse:
-    def __init__(self, experiment: StoredExperiment, watcher: Watcher | None) -> None:
-        self._experiment, self._watcher = experiment, watcher
+    def __init__(
+        self, experiment: StoredExperiment, watcher: Watcher | None, currency: str | None
+    ) -> None:
+        self._experiment, self._watcher, self._currency = experiment, watcher, currency
         self._job, self._started = stamp(), time.time()
         self._stages: dict[str, dict[str, Progress]] = {
             name: {} for name in experiment.snapshot.stage_names
         }
+        self._usage: dict[str, dict[str, Usage]] = {}
         self._labels: dict[str, Json] = {}
         self._lock, self._ended = threading.Lock(), threading.Event()
         # Two threads, so that an outage of the store does not freeze the display.
@@ -53,18 +57,32 @@ class Pulse:
                 changes = {"steps_per_second": speed} | item.model_dump(exclude_unset=True)
                 progress[task] = progress[task].model_copy(update=changes)
 
-    def end(self, state: Literal["done", "failed", "interrupted"], cause: str | None) -> Heartbeat:
+    def charge(self, stage: str, tasks: Sequence[str], each: Usage) -> None:
+        with self._lock:
+            usage = self._usage.setdefault(stage, {})
+            for task in tasks:
+                usage[task] = usage[task] + each if task in usage else each
+
+    def end(
+        self,
+        state: Literal["done", "failed", "interrupted"],
+        cause: str | None = None,
+        *,
+        will_recur: bool = False,
+    ) -> None:
         self._ended.set()
         for thread in self._threads:
             thread.join()
-        final = self._heartbeat().model_copy(update={"state": state, "cause": cause})
+        final = self._heartbeat().model_copy(
+            update={"state": state, "cause": masked(cause), "will_recur": will_recur}
+        )
         self._show(final)
         self._store(final)
-        return final
 
     def _heartbeat(self) -> Heartbeat:
         with self._lock:
             stages = {name: dict(progress) for name, progress in self._stages.items()}
+            usage = {name: dict(by_task) for name, by_task in self._usage.items()}
         return Heartbeat(
             job=self._job,
             experiment=self._experiment.snapshot.reference,
@@ -72,6 +90,8 @@ class Pulse:
             started=self._started,
             time=time.time(),
             stages=stages,
+            usage=usage,
+            currency=self._currency,
         )
 
     def _repeat(self, action: Callable[[Heartbeat], None], seconds: float) -> None:

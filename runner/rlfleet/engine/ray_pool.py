@@ -6,18 +6,24 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rlfleet import timeouts
+from rlfleet.engine.capacity import Capacity
+from rlfleet.engine.devices import Device, UnusableGpu
 from rlfleet.engine.pool import Batch, Listener, Pool
 from rlfleet.engine.worker import Ending
 from rlfleet.errors import RlfleetError
+from rlfleet.spec.model import Resources, in_bytes
+from rlfleet.spec.rendered import rendered_job
+from rlfleet.stages.train.memory import worker_memory
 from rlfleet.store import Store
 
 log = logging.getLogger(__name__)
 
-_COHORTS_PER_GPU = 4
-_ASSUMED_GPU_MEMORY = 16 << 30  # while no GPU is there to be asked
+_ASSUMED_GPU_MEMORY = 15 << 30  # a T4's, while no GPU is there to be asked
+_CONTEXT_BYTES = 768 << 20  # of a GPU's memory, for each process on it before any work
 _ASKING_SECONDS = 180
 _POLL_SECONDS = 0.25
 
@@ -32,8 +38,12 @@ class _Started(NamedTuple):
 class RayPool(Pool):
     """Uses the Ray that this process has joined, the one in RAY_ADDRESS, or else a private one."""
 
-    def __init__(self, store: Store, code: Mapping[str, bytes], workers: int | None) -> None:
-        self._limit, self._cleanup = workers, ExitStack()
+    def __init__(
+        self, store: Store, code: Mapping[str, bytes], workers: int | None, device: Device
+    ) -> None:
+        self._limit, self._device, self._cleanup = workers, device, ExitStack()
+        self._rendered = rendered_job()
+        self._is_private = False
         variables = {each.variable: str(each.seconds()) for each in timeouts.ALL}
         if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
             variables |= self._connect()
@@ -52,7 +62,7 @@ class RayPool(Pool):
         self._cleanup.callback(lambda: ray.kill(self._mailbox))
         self._running: dict[Any, _Started] = {}
         self._senders = itertools.count()
-        self._gpu_memory: int | None = None
+        self._gpu_answers: dict[str, int | str] = {}  # by node: its memory, or why it is unusable
 
     def _connect(self) -> dict[str, str]:
         """Returns the variables that workers should set."""
@@ -61,6 +71,7 @@ class RayPool(Pool):
             from rlfleet.engine.embedded import embedded_ray
 
             self._cleanup.enter_context(embedded_ray(self._limit))
+            self._is_private = True
             return {"HOME": os.path.expanduser("~")}  # noqa: PTH111
         import ray
 
@@ -71,69 +82,117 @@ class RayPool(Pool):
         self._cleanup.callback(ray.shutdown)
         return {}
 
-    def _resources(self) -> tuple[int, int]:
-        """CPUs and GPUs. A rendered job states what its cluster has once every worker is up."""
-        present = self._ray.cluster_resources()
-        cpus, gpus = (
-            int(max(present.get(name, 0), float(os.environ.get(f"RLFLEET_CLUSTER_{name}S") or 0)))
-            for name in ("CPU", "GPU")
+    def capacity(self, resources: Resources, uses_gpu: bool) -> Capacity:
+        wants_gpu = uses_gpu and self._device != "cpu"
+        if self._rendered:
+            return self._of_group(resources, wants_gpu)
+        nodes = [node["Resources"] for node in self._nodes("CPU")] or [{"CPU": 1}]
+        smallest = min(nodes, key=lambda node: node.get("memory", 0) / node["CPU"])
+        cpus = int(min(smallest["CPU"], self._limit or smallest["CPU"]))
+        memory = int(smallest.get("memory") or worker_memory())
+        capacity = Capacity(nodes=max(1, self._cpus() // cpus), cpus=cpus, memory=memory)
+        if not wants_gpu:
+            return capacity
+        # A laptop runs a spec that asks for GPUs without them. A cluster that has GPUs may not.
+        on_gpus = bool(resources.gpus and not self._is_private and self._nodes("GPU"))
+        try:
+            return self._with_gpus(capacity)
+        except UnusableGpu as error:
+            if on_gpus or self._device == "cuda":
+                raise
+            log.warning("%s The CPUs do the work.", error)
+            self._device = "cpu"
+            return capacity
+
+    def _of_group(self, resources: Resources, wants_gpu: bool) -> Capacity:
+        """By the spec, since the pods may not exist until there is work for them."""
+        assert self._rendered
+        uses_gpu = wants_gpu and resources.gpus
+        return Capacity(
+            nodes=resources.workers,
+            cpus=resources.cpus,
+            memory=in_bytes(resources.memory),
+            gpus=resources.gpus,
+            gpu_memory=self._smallest_gpu(resources.group) if uses_gpu else 0,
+            group=resources.group,
+            prices=self._rendered.prices.get(resources.group),
         )
-        return max(1, min(cpus, self._limit or cpus)), gpus
 
-    def _cohorts_per_gpu(self) -> int:
-        cpus, gpus = self._resources()
-        return min(_COHORTS_PER_GPU, max(1, cpus // gpus)) if gpus else 0
+    def _with_gpus(self, capacity: Capacity) -> Capacity:
+        if not (nodes := [node["Resources"] for node in self._nodes("GPU")]):
+            if self._device == "cuda":
+                raise UnusableGpu("The device is cuda, but Ray finds no GPU.")
+            return capacity
+        busiest = max(nodes, key=lambda node: node.get("CPU", 0) / node["GPU"])
+        capacity = replace(
+            capacity,
+            nodes=min(capacity.nodes, len(nodes)),
+            cpus=int(min(busiest.get("CPU", 1), self._cpus())),
+            gpus=int(busiest["GPU"]),
+            gpu_memory=self._smallest_gpu("GPU"),
+        )
+        if capacity.cohort_gpu_memory < _CONTEXT_BYTES:
+            raise UnusableGpu(
+                f"A GPU has too little memory for a process on each of {capacity.cpus} CPUs. "
+                "It can take fewer `--workers`."
+            )
+        return capacity
 
-    def capacity(self, uses_gpu: bool) -> tuple[int, int]:
-        cpus, gpus = self._resources()
-        if not (uses_gpu and gpus):
-            return cpus, 0
-        sharing = self._cohorts_per_gpu()
-        if self._gpu_memory is None:
-            self._gpu_memory = self._smallest_gpu()
-        return min(cpus, gpus * sharing), self._gpu_memory // sharing
+    def _nodes(self, resource: str) -> list[Any]:
+        nodes = self._ray.nodes()
+        return [node for node in nodes if node["Alive"] and node["Resources"].get(resource)]
 
-    def _smallest_gpu(self) -> int:
-        """The memory that goes with a GPU on any node: its own, or its part of the host's."""
+    def _cpus(self) -> int:
+        cpus = int(self._ray.cluster_resources().get("CPU", 0))
+        return max(1, min(cpus, self._limit or cpus))
+
+    def processes(self, capacity: Capacity) -> int:
+        return capacity.processes if capacity.group else max(capacity.processes, self._cpus())
+
+    def _smallest_gpu(self, resource: str) -> int:
+        """The memory of a GPU on the nodes that have `resource`. Each proves that its GPU works."""
         from rlfleet.engine import ray_worker
 
-        ray, on_node = (
-            self._ray,
-            self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy,
-        )
-        ask = ray.remote(num_cpus=0, num_gpus=0.001, max_calls=1)(ray_worker.gpu_memory)
-        nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")]
-        questions = [
-            ask.options(scheduling_strategy=on_node(node["NodeID"], soft=False)).remote()
-            for node in nodes
-        ]
-        ready, late = ray.wait(questions, num_returns=len(questions), timeout=_ASKING_SECONDS)
-        answers: list[int] = []
+        ray, nodes = self._ray, [node["NodeID"] for node in self._nodes(resource)]
+        on_node = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
+        ask = ray.remote(num_cpus=0, num_gpus=0.0001, max_calls=1)(ray_worker.gpu_memory)
+        # Once one has answered, the others may be busy. Each cohort proves its own GPU anyway.
+        unasked = [] if self._gpu_answers.keys() & nodes else nodes
+        questions = {
+            ask.options(scheduling_strategy=on_node(node, soft=False)).remote(): node
+            for node in unasked
+        }
+        ready, late = ray.wait([*questions], num_returns=len(questions), timeout=_ASKING_SECONDS)
         for question in ready:
             with suppress(ray.exceptions.RayError):
-                answers.append(ray.get(question))
+                self._gpu_answers[questions[question]] = ray.get(question)
         for question in late:
             ray.cancel(question, force=True)
-        if 0 in answers:
-            log.warning("Torch cannot use the GPUs of a worker, which will train on its CPUs.")
-        hosts = [node["Resources"] for node in nodes if "memory" in node["Resources"]]
-        on_host = [int(each["memory"] / each["GPU"]) for each in hosts]
-        return min([*(answers or [_ASSUMED_GPU_MEMORY]), *on_host])
+        answers = [self._gpu_answers[node] for node in nodes if node in self._gpu_answers]
+        for answer in answers:
+            if isinstance(answer, str):
+                raise UnusableGpu(answer)
+        return min(map(int, answers), default=_ASSUMED_GPU_MEMORY)
 
     def start(self, batch: Batch) -> None:
-        sharing = self._cohorts_per_gpu() if batch.tasks[0].uses_gpu else 0
-        # As bytes, since a worker can unpickle a user's classes only once it has their code.
-        tasks = self._ray.cloudpickle.dumps(list(batch.tasks))
-        share = (10_000 // sharing) / 10_000 if sharing else 0
-        options: dict[str, Any] = {"num_cpus": 1, "num_gpus": share, "name": "rlfleet cohort"}
+        capacity, first = batch.capacity, batch.tasks[0]
+        gpus = capacity.gpu_share(first)
+        memory = int(capacity.memory_share(batch.tasks) * capacity.memory)
         reservation, sender = None, next(self._senders)
-        if helpers := batch.tasks[0].env_workers:
+        if first.env_workers:
             from rlfleet.engine.ray_hosts import placed, reserve
 
-            reservation = reserve(helpers, self._resources()[0], share)
-            options |= {"num_cpus": 0, "scheduling_strategy": placed(reservation, 0)}
-        call = (self._perform_on_gpu if sharing else self._perform).options(**options)
-        reference = call.remote(self._job, tasks, self._mailbox, sender, bool(sharing))
+            learner = {"memory": memory} | ({"GPU": gpus} if gpus else {})
+            reservation = reserve(learner, first.env_workers, capacity)
+            options = {"num_cpus": 0, "scheduling_strategy": placed(reservation, 0)}
+        else:
+            on_group = {capacity.group: 1} if capacity.group else {}
+            options = {"num_cpus": 1, "memory": memory, "resources": on_group}
+        function = self._perform_on_gpu if gpus else self._perform
+        call = function.options(name="rlfleet cohort", num_gpus=gpus, **options)
+        # As bytes, since a worker can unpickle a user's classes only once it has their code.
+        tasks = self._ray.cloudpickle.dumps(list(batch.tasks))
+        reference = call.remote(self._job, tasks, self._mailbox, sender, gpus)
         self._running[reference] = _Started(batch, sender, reservation)
 
     def wait(self, listener: Listener) -> list[tuple[Batch, Ending]]:

@@ -5,14 +5,17 @@ import logging
 import os
 import pickle
 import signal
+import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rlfleet.engine.devices import UnusableGpu, prove_gpu
+from rlfleet.engine.drain import delaying_the_drain
 from rlfleet.engine.ray_hosts import RayHost
 from rlfleet.engine.signals import StopRequest
 from rlfleet.engine.worker import Ending, perform
@@ -57,41 +60,40 @@ def new_mailbox() -> Any:
     return ray.remote(Mailbox).options(**options).remote()
 
 
-class _MailLine:
-    """Never waits for the mailbox: it reads each answer when it next has something to send."""
+class _Sender:
+    """Never waits for the mailbox: a thread of Ray's passes on its answer, which may be to stop."""
 
-    def __init__(self, mailbox: Any, sender: int, signalled: StopRequest) -> None:
-        self._mailbox, self._sender, self._signalled = mailbox, sender, signalled
-        self._answers: list[Any] = []
-        self._asked_to_stop = False
+    def __init__(self, mailbox: Any, sender: int, stop: StopRequest) -> None:
+        self._mailbox, self._sender, self._stop = mailbox, sender, stop
 
-    @property
-    def stopping(self) -> bool:
-        return self._asked_to_stop or bool(self._signalled)
+    def __call__(self, progress: Mapping[str, Progress]) -> None:
+        answer = self._mailbox.post.remote(self._sender, progress)
+        answer.future().add_done_callback(self._read)
 
-    def send(self, progress: Mapping[str, Progress]) -> None:
-        if self._answers:
-            ready, self._answers = ray.wait(
-                self._answers, num_returns=len(self._answers), timeout=0
-            )
-            with suppress(ray.exceptions.RayError):
-                self._asked_to_stop |= any(ray.get(answer) for answer in ready)
-        self._answers.append(self._mailbox.post.remote(self._sender, progress))
+    def _read(self, answer: Future[bool]) -> None:
+        if not answer.exception() and answer.result():
+            self._stop.ask()
 
 
 def perform_cohort(
-    job: Job, pickled_tasks: bytes, mailbox: Any, sender: int, on_gpu: bool
+    job: Job, pickled_tasks: bytes, mailbox: Any, sender: int, gpu_share: float
 ) -> Ending:
+    stop = StopRequest()
+
     def load() -> tuple[Store, Sequence[Task]]:
         logging.basicConfig(format="%(message)s")
-        start_host.set(functools.partial(RayHost, job.code, job.variables))
+        start_host.set(functools.partial(RayHost, job.code, job.variables, stop))
         os.environ.update(job.variables)
+        if not gpu_share:  # Ray would let it take memory from the cohorts that were given GPUs
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         activate(job.code)
         return _store(job.store_url), pickle.loads(pickled_tasks)
 
-    signalled = StopRequest()
-    with signalled.listening(signal.SIGTERM):
-        return perform(load, _MailLine(mailbox, sender, signalled), on_gpu)
+    with stop.listening(signal.SIGTERM), delaying_the_drain():
+        if not stop:
+            return perform(load, _Sender(mailbox, sender, stop), stop, gpu_share)
+    time.sleep(1)  # Ray does not know yet that this node is going, and may send the cohort back
+    return Ending("interrupted")
 
 
 def perform_cohort_once(*arguments: Any) -> Ending:
@@ -102,8 +104,9 @@ def perform_cohort_once(*arguments: Any) -> Ending:
 _store = functools.cache(Store.reopen)
 
 
-def gpu_memory() -> int:
-    """In bytes, of the GPU that this task was given. 0 if torch cannot use it."""
-    import torch
-
-    return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else 0
+def gpu_memory() -> int | str:
+    """In bytes, of the GPU that this task was given. Or why torch cannot use it."""
+    try:
+        return prove_gpu()
+    except UnusableGpu as error:
+        return str(error)

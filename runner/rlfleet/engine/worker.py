@@ -5,13 +5,17 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Literal
 
 from rlfleet.engine.allocator import keep_freed_memory
+from rlfleet.engine.devices import UnusableGpu, prove_gpu
 from rlfleet.engine.provenance import library_versions, processor
-from rlfleet.errors import DamagedError, MemberFault, StoreError, describe
+from rlfleet.engine.signals import StopRequest
+from rlfleet.envs.hosts import HostLost
+from rlfleet.errors import DamagedError, MemberFault, StoreError, causes, describe, will_recur
+from rlfleet.secrets import masked
 from rlfleet.settings import Json
 from rlfleet.stages.tasks import Interrupted, Result, Task
 from rlfleet.store import Store
@@ -28,21 +32,17 @@ _REPORT_SECONDS = 0.5
 class Ending:
     """How a cohort ended. It holds no tensor, so a driver without a GPU can read it."""
 
-    kind: Literal["finished", "interrupted", "failed", "store failed", "lost"]
+    kind: Literal["finished", "interrupted", "failed", "lost", "store failed", "gpu failed"]
     cause: str = ""
     traceback: str = ""
     culprit: str | None = None
     """The id of the one task that is to blame."""
     concluded: Mapping[str, Record] = field(default_factory=dict)
+    will_recur: bool = False
 
 
-class Line(Protocol):
-    """A worker's connection to the driver."""
-
-    @property
-    def stopping(self) -> bool: ...
-
-    def send(self, progress: Mapping[str, Progress]) -> None: ...
+Send = Callable[[Mapping[str, Progress]], None]
+"""Tells the driver that the cohort is alive, and how far some of its tasks are."""
 
 
 def progress_of(record: Record) -> Progress:
@@ -58,8 +58,8 @@ def progress_of(record: Record) -> Progress:
 class Bench:
     """The `Workbench` of one cohort."""
 
-    def __init__(self, store: Store, line: Line, *, on_gpu: bool) -> None:
-        self.store, self._line, self._on_gpu = store, line, on_gpu
+    def __init__(self, store: Store, send: Send, stop: StopRequest, gpu_share: float) -> None:
+        self.store, self._send, self._stop, self.gpu_share = store, send, stop, gpu_share
         self.concluded: dict[str, Record] = {}
         self._attempts: dict[str, Attempt] = {}
         self._unsent: dict[str, Progress] = {}
@@ -70,11 +70,14 @@ class Bench:
     def device(self) -> "torch.device":
         import torch
 
-        return torch.device("cuda" if self._on_gpu and torch.cuda.is_available() else "cpu")
+        return torch.device("cuda" if self.gpu_share else "cpu")
 
     @property
     def stopping(self) -> bool:
-        return self._line.stopping
+        return bool(self._stop)
+
+    def interruptible(self) -> AbstractContextManager[None]:
+        return self._stop.interrupting()
 
     @functools.cached_property
     def provenance(self) -> Json:
@@ -89,7 +92,7 @@ class Bench:
         with self._sending:
             self._unsent |= progress or {}
             if time.monotonic() - self._sent >= _REPORT_SECONDS / 2:
-                self._line.send(self._unsent)
+                self._send(self._unsent)
                 self._unsent, self._sent = {}, time.monotonic()
 
     def attempt(self, task: Task) -> Attempt:
@@ -105,7 +108,7 @@ class Bench:
             task=task.id,
             status="done",
             elapsed=time.monotonic() - self._began,
-            rows=tuple(result.rows),
+            rows=tuple(masked(result.rows)),
             agents=tuple(result.agents),
             files=attempt.written,
             provenance=self.provenance,
@@ -119,28 +122,50 @@ class Bench:
         self.report({record.task: progress_of(record)})
 
 
-def perform(load: Callable[[], tuple[Store, Sequence[Task]]], line: Line, on_gpu: bool) -> Ending:
-    """Never raises for a fault of the work: it says what happened instead."""
+def perform(
+    load: Callable[[], tuple[Store, Sequence[Task]]],
+    send: Send,
+    stop: StopRequest,
+    gpu_share: float,
+    on_fault: Callable[[BaseException], None] = lambda error: None,
+) -> Ending:
+    """Never raises for a fault of the work, unless `on_fault` does: it says what happened."""
     tasks: Sequence[Task] = ()
     concluded: dict[str, Record] = {}
-    line.send({})
+    send({})
     keep_freed_memory()
     try:
         store, tasks = load()
-        bench = Bench(store, line, on_gpu=on_gpu)
+        if gpu_share:
+            prove_gpu()
+        bench = Bench(store, send, stop, gpu_share)
         concluded = bench.concluded
-        with _one_thread():
+        with _one_thread(), nullcontext() if tasks[0].saves_when_stopped else stop.interrupting():
+            if stop:
+                raise Interrupted
             type(tasks[0]).perform(tasks, bench)
     except Interrupted:
         return Ending("interrupted", concluded=concluded)
     except (Exception, SystemExit) as error:
-        if isinstance(error, StoreError) and not isinstance(error, DamagedError):
-            return Ending("store failed", str(error), concluded=concluded)
-        culprit = tasks[error.member].id if isinstance(error, MemberFault) else None
+        on_fault(error)
         advice = " See `rlfleet repair`." if isinstance(error, DamagedError) else ""
-        cause = describe(error) + advice
-        return Ending("failed", cause, traceback.format_exc(), culprit, concluded)
+        return Ending(
+            _kind_of(error),
+            masked(describe(error) + advice),
+            masked(traceback.format_exc()),
+            tasks[error.member].id if isinstance(error, MemberFault) else None,
+            concluded,
+            will_recur(error),
+        )
     return Ending("finished", concluded=concluded)
+
+
+def _kind_of(error: BaseException) -> Literal["failed", "lost", "store failed", "gpu failed"]:
+    if isinstance(error, StoreError) and not isinstance(error, DamagedError):
+        return "store failed"
+    if isinstance(error, UnusableGpu):
+        return "gpu failed"
+    return "lost" if any(isinstance(each, HostLost) for each in causes(error)) else "failed"
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -15,6 +15,7 @@ from pydantic import Field
 from rlfleet.errors import Mistake, RlfleetError, within
 from rlfleet.hashing import canonical_json
 from rlfleet.registry import resolve
+from rlfleet.secrets import masked
 from rlfleet.settings import Json
 from rlfleet.stages.base import Context, Outline, Scope, Stage
 from rlfleet.stages.tasks import Result, Task, Workbench
@@ -34,8 +35,8 @@ class Function(Stage):
     """Lists of values for further keyword arguments."""
     seeds: Seeds = (0,)
     """A count or a list. The function gets each as `seed`, if it takes that."""
-    gpu: bool = False
-    """Give each call a share of a GPU, if the cluster has any."""
+    gpu: bool | Literal["whole"] = False
+    """Give each call a share of a GPU and of its memory, or a `whole` one, if there are any."""
 
     def check(self, scope: Scope) -> Outline:
         check_count(len(self.seeds) * math.prod(map(len, self.grid.values())))
@@ -58,7 +59,7 @@ class Function(Stage):
             label = {"function": self.function, "params": params, "seed": seed}
             identity = {"stage": "python", "version": self.version, **label}
             task_id = context.scope.task_id(identity, uses_user_code=True)
-            calls.append((GpuCall if self.gpu else Call)(id=task_id, label=label))
+            calls.append(_CALLS[self.gpu](id=task_id, label=label))
         return calls
 
     def _points(self) -> Iterator[Json]:
@@ -79,6 +80,8 @@ class Call(Task):
         function, seed = resolve(self.label["function"]), self.label["seed"]
         for seed_global_generator in (random.seed, np.random.seed, torch.manual_seed):
             seed_global_generator(seed % 2**32)
+        if bench.gpu_share:  # so that a greedy call fails itself, and not its neighbours
+            torch.cuda.set_per_process_memory_fraction(float(bench.gpu_share))
         returned = function(**_arguments(function, self.label["params"], seed))
         rows = []
         for index, each in enumerate(returned if isinstance(returned, list) else [returned]):
@@ -87,7 +90,7 @@ class Call(Task):
                 if isinstance(value, bytes):
                     stem, dot, suffix = str(column).partition(".")
                     name = f"{index}-{slug(stem)}{dot and f'.{slug(suffix)}'}"
-                    value = bench.attempt(self).write(name, value).key
+                    value = bench.attempt(self).write(name, masked(value)).key
                 row[str(column)] = _plain(value, column)
             rows.append(row)
         return Result(rows)
@@ -95,6 +98,13 @@ class Call(Task):
 
 class GpuCall(Call):
     uses_gpu = True
+
+
+class WholeGpuCall(GpuCall):
+    whole_gpu = True
+
+
+_CALLS: dict[bool | str, type[Call]] = {False: Call, True: GpuCall, "whole": WholeGpuCall}
 
 
 def _arguments(function: Callable[..., Any], params: Json, seed: int) -> Json:

@@ -1,6 +1,7 @@
 """The unit of work, and what a worker offers it."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Protocol, Self
 
@@ -29,6 +30,8 @@ class Workbench(Protocol):
     """A worker process, as a task sees it."""
 
     store: Store
+    gpu_share: float
+    """The part of a GPU that is this cohort's: 0 on a CPU."""
 
     @property
     def device(self) -> "torch.device": ...
@@ -36,6 +39,9 @@ class Workbench(Protocol):
     @property
     def stopping(self) -> bool:
         """Whether to save what can be saved and raise `Interrupted`."""
+
+    def interruptible(self) -> AbstractContextManager[None]:
+        """A block in which a stop raises `Interrupted` at once."""
 
     @property
     def provenance(self) -> Json: ...

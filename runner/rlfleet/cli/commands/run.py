@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,7 +11,7 @@ from rlfleet.cli.app import RUNNING, Overrides, SpecPath, StoreOption, app
 from rlfleet.cli.tables import Format, print_rows
 
 if TYPE_CHECKING:
-    from rlfleet.engine.job import Outcome
+    from rlfleet.engine.job import Failure, Outcome
 
 _FAILURES_SHOWN, _SETTINGS_SHOWN = 10, 20
 
@@ -25,6 +26,14 @@ def run(
     ] = None,
     overrides: Overrides = None,
     report: Annotated[bool, typer.Option(help="Leave a report in the store at the end.")] = True,
+    device: Annotated[
+        str,
+        typer.Option(
+            metavar="auto|cpu|cuda",
+            envvar="RLFLEET_DEVICE",
+            help="Where networks compute. `auto` takes a GPU if there is one that works.",
+        ),
+    ] = "auto",
 ) -> None:
     """Run a spec here, or on the Ray cluster in RAY_ADDRESS. Finished work is reused."""
     from rlfleet.cli.progress import progress_display
@@ -40,6 +49,7 @@ def run(
                 workers=workers,
                 overrides=overrides or (),
                 report=report,
+                device=device,
                 watcher=lambda heartbeat, labels: show(status_of_job(heartbeat, labels)),
             )
     except Stopped as stopped:
@@ -50,16 +60,16 @@ def run(
 
 
 def _print_ending(outcome: "Outcome") -> None:
-    from rlfleet.report.comparison import ranking_rows
     from rlfleet.report.standings import leading_stage, standings_of
     from rlfleet.report.tabular import readable
-    from rlfleet.report.view import StageView
+    from rlfleet.report.verdict import headline, ranking_rows
+    from rlfleet.report.view import stage_views
     from rlfleet.store import Store
     from rlfleet.store.reports import newest_report
 
     store = Store.reopen(outcome.store)
     experiment = store.experiments.open(outcome.experiment)
-    stages = [StageView(store, experiment, name) for name in experiment.snapshot.stage_names]
+    stages = stage_views(store, experiment)
     shown = leading_stage(stages) or stages[-1]
     standings = standings_of(shown)
     if rows := ranking_rows(standings) if standings else shown.rows:
@@ -68,11 +78,22 @@ def _print_ending(outcome: "Outcome") -> None:
         print_rows(rows[:_SETTINGS_SHOWN], Format.table, sys.stderr)
         more = len(rows) - _SETTINGS_SHOWN
         print(f"and {more:,} more\n" if more > 0 else "", file=sys.stderr)
-    for failure in outcome.failures[:_FAILURES_SHOWN]:
-        print(f"{failure.stage}: {failure.task} failed. {failure.cause}", file=sys.stderr)
+    if standings:
+        print(f"{readable(headline(shown))}\n", file=sys.stderr)
+    _print_failures(outcome.failures)
     counts = f"{outcome.computed} computed, {outcome.reused} reused, {len(outcome.failures)} failed"
     print(f"{outcome.experiment}: {counts}. Results are in {outcome.store}", file=sys.stderr)
     command = ["rlfleet", "results", experiment.snapshot.name, shown.name, "--store", store.url]
     print(f"Every row: {shlex.join(command)}", file=sys.stderr)
     if page := newest_report(store.backend, experiment):
         print(f"Report: {store.url}/{page}", file=sys.stderr)
+
+
+def _print_failures(failures: "Sequence[Failure]") -> None:
+    """Each cause once, however many tasks it struck."""
+    by_cause: dict[str, list[Failure]] = {}
+    for failure in failures:
+        by_cause.setdefault(failure.cause, []).append(failure)
+    for cause, (first, *others) in list(by_cause.items())[:_FAILURES_SHOWN]:
+        more = f" and {len(others):,} more" if others else ""
+        print(f"{first.stage}: {first.task}{more} failed. {cause}", file=sys.stderr)

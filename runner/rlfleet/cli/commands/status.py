@@ -18,7 +18,7 @@ from rlfleet.settings import Json
 
 if TYPE_CHECKING:
     from rlfleet.kube.diagnosis import Diagnosis
-    from rlfleet.report.status import Status
+    from rlfleet.report.status import StageStatus, Status
     from rlfleet.store import Store
 
 _WATCH_SECONDS = 2
@@ -72,8 +72,9 @@ def status(
     namespace: Namespace = None,
     context: Context = None,
 ) -> None:
-    """Show progress, return, speed and ETA, for each run and overall."""
+    """Show progress, return, speed, ETA and hours used, for each run and overall."""
     from rlfleet.cli.screen import screen
+    from rlfleet.report.usage import Spending
     from rlfleet.store import Store
 
     if cluster:
@@ -88,21 +89,30 @@ def status(
     else:
         opened = Store.open(store)
     now = _follow(opened, name) if watch else _read(opened, name)
+    spending = Spending(opened, opened.experiments.open(now.experiment))
+
+    def rows(stage: "StageStatus") -> list[Json]:
+        spent = (spending.of(stage.name, [task]) for task in stage.tasks)
+        return [row | usage for row, usage in zip(stage.rows(), spent, strict=True)]
+
     if form is Format.json:
-        stages = [{"name": each.name, **each.row(), "rows": each.rows()} for each in now.stages]
+        stages = [
+            {"name": each.name, **each.row(), "usage": spending.summary(each), "rows": rows(each)}
+            for each in now.stages
+        ]
         print(as_json(now.row() | {"stages": stages}))
     elif form is Format.csv:
-        print_rows([row for stage in now.stages for row in stage.rows()], form)
+        print_rows([row for stage in now.stages for row in rows(stage)], form)
     else:
         height = shutil.get_terminal_size(_SCREEN_WITHOUT_TERMINAL).lines
-        print("\n".join(screen(now, None if runs else height - 1)))
+        print("\n".join(screen(now, None if runs else height - 1, spending)))
     raise typer.Exit(1 if watch and now.state != "done" else 0)
 
 
 def _read(store: "Store", name: str) -> "Status":
     from rlfleet.report.status import read_status
 
-    return read_status(store.experiments.open(name))
+    return read_status(store.experiments.open(name), store)
 
 
 def _meet_job(
