@@ -1,20 +1,25 @@
-"""A cluster of one real node, in the sandbox: containerd, kubelet, kube-proxy and CoreDNS."""
+"""A cluster of one real node, in the sandbox: python -m tests.e2e.node FOLDER COMMAND...
+
+It has containerd, kubelet, kube-proxy, CoreDNS and the operators, and lasts as long as the command.
+"""
 
 import json
 import os
 import socket
 import subprocess
-from contextlib import contextmanager
+import sys
 from pathlib import Path
 
+from tests.e2e import images, operators
 from tests.support.control_plane import SERVICE_NETWORK, ControlPlane, flags, resource
 from tests.support.programs import wait_for
 
 NAME, ADDRESS, POD_NETWORK = "node", "10.244.0.1", "10.244.0.0/24"
+CTR = ["ctr", "--namespace=k8s.io"]
+_VOLUMES = 100
 
 
-@contextmanager
-def one_node_cluster(folder):
+def main(folder, command):
     _make_network()
     with ControlPlane(folder, ADDRESS) as plane:
         _start_runtime(plane)
@@ -22,10 +27,17 @@ def one_node_cluster(folder):
         plane.start_scheduler()
         _start_kubelet(plane)
         _start_services(plane)
-        _add_volume(plane.client)
+        _add_volumes(plane.client)
+        operators.start_all(plane, ADDRESS)
         ready = ("wait", "--for=condition=Ready", f"node/{NAME}")
         wait_for(lambda: plane.client.attempt("kubectl", *ready).returncode == 0, "the node")
-        yield plane
+        variables = plane.client.environment | {
+            "E2E_NODE": str(folder),
+            "E2E_IMAGE": images.RUNNER,
+            "E2E_SLIM_IMAGE": images.SLIM,
+            "E2E_STORE_IMAGE": images.STORE,
+        }
+        return subprocess.run(command, env=os.environ | variables).returncode
 
 
 def _make_network():
@@ -38,6 +50,8 @@ def _make_network():
         link set pods up
         route add {SERVICE_NETWORK} dev pods"""
     subprocess.run(["ip", "-batch", "-"], input=steps, text=True, check=True)
+    Path("/etc/resolv.conf").unlink()
+    Path("/etc/resolv.conf").write_text(f"nameserver {ADDRESS}\n")  # the operator asks for Services
     for setting in ("ipv4/ip_forward", "bridge/bridge-nf-call-iptables"):
         Path("/proc/sys/net", setting).write_text("1")
 
@@ -52,14 +66,34 @@ def _start_runtime(plane):
         version = 2
         disabled_plugins = ["io.containerd.internal.v1.opt"]
         [plugins."io.containerd.grpc.v1.cri"]
-        sandbox_image = "{os.environ["E2E_PAUSE_IMAGE"]}"
+        sandbox_image = "{images.PAUSE}"
         restrict_oom_score_adj = true
         cni = {{bin_dir = "/usr/lib/cni", conf_dir = "{cni}"}}
+        [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+        runtime_type = "io.containerd.runc.v2"
+        base_runtime_spec = "{_base_of_containers(plane.folder)}"
     """)
     plane.start("containerd", ["containerd", "--config", config])
     wait_for(Path("/run/containerd/containerd.sock").exists, "containerd")
     for archive in (plane.folder / "images").iterdir():
-        subprocess.run(["ctr", "--namespace=k8s.io", "images", "import", archive], check=True)
+        subprocess.run([*CTR, "images", "import", archive], check=True)
+        archive.unlink()
+
+
+def _base_of_containers(folder):
+    """Puts site/ on the path of every container, and E2E_SOURCE, which saves building images."""
+    spec = json.loads(subprocess.check_output([*CTR, "oci", "spec"]))
+    sources = {"site": Path(__file__).with_name("site"), "source": os.environ.get("E2E_SOURCE")}
+    mounts = [
+        {"destination": f"/opt/{name}", "type": "bind", "source": str(Path(source).resolve())}
+        for name, source in sources.items()
+        if source
+    ]
+    spec["mounts"] += [each | {"options": ["rbind", "ro"]} for each in mounts]
+    spec["process"]["env"] = ["PYTHONPATH=" + ":".join(each["destination"] for each in mounts)]
+    del spec["process"]["rlimits"]  # ctr's own, of 1024 files
+    (path := folder / "container.json").write_text(json.dumps(spec))
+    return path
 
 
 def _start_kubelet(plane):
@@ -106,10 +140,18 @@ def _start_services(plane):
     plane.start("coredns", ["coredns", "-conf", config])
 
 
-def _add_volume(client):
-    """The node has no provisioner, so the built-in store's claim gets a folder."""
-    (data := Path("/var/lib/volume")).mkdir()
-    data.chmod(0o777)
-    volume = {"capacity": {"storage": "20Gi"}, "accessModes": ["ReadWriteOnce"]}
-    volume["hostPath"] = {"path": str(data)}
-    client.create(resource("v1", "PersistentVolume", "store", spec=volume))
+def _add_volumes(client):
+    """The node has no provisioner, so each claim gets one of these folders."""
+
+    def volume(number):
+        (data := Path(f"/var/lib/volumes/{number}")).mkdir(parents=True)
+        data.chmod(0o777)
+        spec = {"capacity": {"storage": "20Gi"}, "accessModes": ["ReadWriteOnce"]}
+        spec["hostPath"] = {"path": str(data)}
+        return resource("v1", "PersistentVolume", f"folder-{number}", spec=spec)
+
+    client.create(*map(volume, range(_VOLUMES)))
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), sys.argv[2:]))

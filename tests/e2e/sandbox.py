@@ -77,10 +77,13 @@ def _furnish(folder):
         _mount("--bind", folder / name, f"/var/{name}")
     for name in ("/proc/sys/vm", "/proc/sys/kernel"):
         _mount("--bind", "-o", "ro", name, name)
-    shown = {f"/proc/sys/{name}": value for name, value in KUBELET_SYSCTLS.items()}
-    for path, content in (shown | {"/etc/resolv.conf": "nameserver 127.0.0.1"}).items():
-        (copy := folder / Path(path).name).write_text(f"{content}\n")
-        _mount("--bind", copy, path)
+    for name, value in KUBELET_SYSCTLS.items():
+        (copy := folder / Path(name).name).write_text(f"{value}\n")
+        _mount("--bind", copy, f"/proc/sys/{name}")
+    for name in ("etc", "etc-work"):
+        (folder / name).mkdir()
+    layers = f"lowerdir=/etc,upperdir={folder}/etc,workdir={folder}/etc-work"
+    _mount("-t", "overlay", "-o", layers, "overlay", "/etc")
     _mount("--make-rshared", "/")
 
 

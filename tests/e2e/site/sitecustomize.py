@@ -1,4 +1,4 @@
-"""On the path of the scenarios' pods, so that they name no address outside the cluster.
+"""On the path of the node's containers, so that they name no address outside the cluster.
 
 Ray finds a pod's own address by asking the kernel for a route to a public resolver. This gives it
 the answer that it falls back to where there is no such route.
