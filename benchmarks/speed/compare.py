@@ -22,6 +22,7 @@ _DQN["params"] = {  # spelt out, since SBX has other defaults
     "target_update_interval": 10_000,
     "policy_kwargs": {"net_arch": [64, 64]},
 }
+_PONG = {"id": "PongNoFrameskip-v4", "wrappers": ["rlfleet/Atari", "rlfleet/FrameStack"]}
 
 WORKS = {
     "ppo": (HEADLINE, ["sb3", "sbx", "rejax", "rllib"]),
@@ -36,6 +37,7 @@ WORKS = {
         HEADLINE | {"env": "HalfCheetah-v5", "seeds": 8, "steps": 32_768},
         ["sb3"],
     ),
+    "ppo-pong": (HEADLINE | {"env": _PONG, "seeds": 4, "steps": 8_192}, []),
     "sac": (_SAC | {"seeds": 8, "steps": 3_200}, ["sb3", "sbx"]),
     "dqn": (_DQN | {"seeds": 8, "steps": 48_000}, ["sb3", "sbx"]),
 }
@@ -115,7 +117,7 @@ def main() -> None:
     for name in options.works * options.rounds:
         work, peers = WORKS[name]
         work = work | {"steps": work["steps"] // options.shorten}
-        for program in filter(pythons.get, ["rlfleet", *peers]):
+        for program in filter(pythons.get, ["rlfleet", "rlfleet-cuda", *peers]):
             measurements.append({"work": name} | measure(program, pythons[program], work))
             print(line := json.dumps(measurements[-1]), file=sys.stderr)
             if options.record:

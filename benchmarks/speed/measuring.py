@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,10 +21,12 @@ class Program(NamedTuple):
     title: str
     module: str
     batches_seeds: bool = False
+    on_gpu: bool = False
 
 
 PROGRAMS = {
     "rlfleet": Program("rlfleet", "rlfleet", batches_seeds=True),
+    "rlfleet-cuda": Program("rlfleet, on the GPU", "rlfleet", batches_seeds=True, on_gpu=True),
     "sb3": Program("Stable-Baselines3", "stable_baselines3"),
     "sbx": Program("SBX", "sbx"),
     "rejax": Program("Rejax", "rejax", batches_seeds=True),
@@ -35,6 +38,8 @@ def interpreter(program: str, peers: Path | None) -> str | None:
     """That of the program's own environment, or this one if it has the program."""
     if peers and (own := peers / program / "bin" / "python").exists():
         return str(own.absolute())
+    if PROGRAMS[program].on_gpu and not shutil.which("nvidia-smi"):
+        return None
     # Ray comes with RLlib's code, but not with what that needs.
     if program != "rllib" and importlib.util.find_spec(PROGRAMS[program].module):
         return sys.executable
@@ -48,13 +53,15 @@ class Usage(NamedTuple):
     peak_bytes: int
 
 
-def execute(arguments: list, cpus: list[int]) -> Usage:
+def execute(arguments: list, cpus: list[int], on_gpu: bool = False) -> Usage:
     """Runs a command that may use only `cpus`. Thread pools size themselves by those."""
+    device = {"RLFLEET_DEVICE": "cuda"} if on_gpu else {"CUDA_VISIBLE_DEVICES": ""}
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w+") as log:
         began = time.monotonic()
         process = subprocess.Popen(
             list(map(str, arguments)),
             cwd=folder,
+            env=os.environ | device,
             stdout=subprocess.PIPE,
             stderr=log,
             text=True,
@@ -77,8 +84,8 @@ def first_cpus(count: int) -> list[int]:
 
 
 def measure(program: str, python: str, work: dict, cpus: int = 1) -> dict:
-    script = HERE.absolute() / "programs" / f"with_{program}.py"
-    usage = execute([python, script, json.dumps(work)], first_cpus(cpus))
+    script = HERE.absolute() / "programs" / f"with_{program.removesuffix('-cuda')}.py"
+    usage = execute([python, script, json.dumps(work)], first_cpus(cpus), PROGRAMS[program].on_gpu)
     answer = json.loads(next(x for x in usage.output.splitlines()[::-1] if x.startswith('{"steps')))
     return {
         "program": program,
