@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import rlfleet
-from rlfleet.report.blocks import Text
 from rlfleet.report.naming import SettingNames
 from rlfleet.report.standings import standings_of
+from rlfleet.report.verdict import headline
 from rlfleet.store.tasks import Attempt
 from tests.support.invented import invent, label, seeds
 from tests.support.reports import blocks_of, view_of
@@ -17,18 +17,29 @@ def named(store, name, stage="agents"):
 
 
 def prose(store):
-    return " ".join(b.text for b in blocks_of(store, "agents", drawn=False) if isinstance(b, Text))
+    return headline(view_of(store, "agents"))
 
 
 def test_a_steady_setting_outranks_one_lucky_seed(store):
     invent(store, seeds([100, 0, 0], config="A") + seeds([60, 60, 60], config="B"))
+    # A has a standard error of 100/3, and for two settings t reaches 6.205 of them.
     shown = [list(row.values())[1:6] for row in named(store, "ranks").rows]
     assert shown == [
         [1, "ppo config=B", 60, "60 to 60", "3"],
-        [2, "ppo config=A", pytest.approx(100 / 3), "0 to 100", "3"],
+        [2, "ppo config=A", pytest.approx(100 / 3), "-173.5 to 240.2", "3"],
     ]
     assert "ppo config=B ranks first" in prose(store)
-    assert "do not tell the two apart" in prose(store)
+    assert "do not tell it apart from ppo config=A" in prose(store)
+
+
+def test_the_first_setting_is_better_only_than_those_that_its_seeds_tell_from_it(store):
+    scores = {"A": [10, 12, 14, 16, 18], "B": [9, 11, 13, 15, 17], "C": [1, 2, 3, 4, 5]}
+    invent(store, [run for name, each in scores.items() for run in seeds(each, config=name)])
+    assert standings_of(view_of(store, "agents")).comparison_rows() == [
+        {"first": "ppo config=A", "second": "ppo config=B", "verdict": "undecided"},
+        {"first": "ppo config=A", "second": "ppo config=C", "verdict": "better"},
+    ]
+    assert "better than 1 other setting, but these seeds do not tell it" in prose(store)
 
 
 def test_the_agents_of_one_run_are_one_seed(store):
@@ -62,7 +73,7 @@ def test_tasks_are_normalised_before_they_are_pooled(store):
     invent(store, runs)
     overall = standings_of(view_of(store, "agents")).overall
     # sac has 0, 0.8, 1, 1 and ppo has 0, 0, 0.9, 1. The third did not run on both.
-    assert {place.setting: place.estimate.value for place in overall} == pytest.approx(
+    assert {place.setting: place.value for place in overall} == pytest.approx(
         {"sac": 0.9, "ppo": 0.45}
     )
     assert named(store, "improvement").data[0]["probability"] == 0.5
@@ -89,12 +100,15 @@ def test_names_spell_out_only_what_varies():
         label(env="A", gamma=0.9, policy_kwargs={"net_arch": [8]}),
         label(env="A", gamma=0.9, policy_kwargs={"net_arch": [8, 8]}),
         label(env="A", algorithm="sac", tau=0.1),
-        label(env="B", algorithm="sac", tau=0.2),
+        label(env="B", algorithm="sac", tau=0.1),
         label(env="A", algorithm="es"),
-        label(env="A", algorithm="es") | {"steps": 5},
+        label(env="A", algorithm="es") | {"steps": 5, "run": "short"},
+        label(algorithm="dqn", note=1),
+        label(algorithm="dqn", note="1"),
     ]
-    assert list(map(SettingNames(labels).of, labels)) == [
-        *("ppo net_arch=[8]", "ppo net_arch=[8,8]", "sac", "sac", "es steps=1000", "es steps=5")
+    assert list(map(SettingNames({"agents": labels}).of, labels)) == [
+        *("ppo net_arch=[8]", "ppo net_arch=[8,8]", "sac", "sac", "es steps=1000", "es steps=5"),
+        *("dqn note=1 #1", "dqn note=1 #2"),
     ]
 
 
@@ -122,7 +136,10 @@ def test_a_resumed_and_a_continued_run_each_have_one_continuous_curve(store, mon
     first, longer = (named(store, "eval-return", stage).data for stage in ("agents", "longer"))
     assert [row["step"] for row in first] == [64, 128, 192, 256]
     assert [row["step"] for row in longer] == [64, 128, 192, 256, 320]
-    np.testing.assert_equal(longer[:3], first[:3])
+    np.testing.assert_equal(
+        longer[:3], [row | {"setting": "ppo stage=longer"} for row in first[:3]]
+    )
+    assert first[0]["setting"] == "ppo"
     best = entries(store)[0].record.agents[0].best
     assert rlfleet.results("study", "final", store)[0]["step"] == best
     assert f"step {best}" in blocks_of(store, "final", drawn=False)[0].text

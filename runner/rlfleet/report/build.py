@@ -14,6 +14,7 @@ from rlfleet.report.sections import fallback, section_of_kind
 from rlfleet.report.standings import leading_stage, share_colours, standings_of
 from rlfleet.report.status import Status, read_status
 from rlfleet.report.tabular import as_json, count, plain, plural
+from rlfleet.report.usage import Spending
 from rlfleet.report.verdict import headline
 from rlfleet.report.view import StageView, stage_views
 from rlfleet.settings import Json
@@ -42,11 +43,17 @@ def build_report(store: Store, experiment: StoredExperiment) -> dict[str, bytes]
     if failures or status.cause:
         page.begin("Failures")
         page.add(partial(_failure_blocks, failures, status))
+    if spending := Spending(store, experiment):
+        page.begin("Compute used")
+        page.add(partial(spending.blocks, status))
     page.begin("Provenance")
     page.add(partial(_provenance, snapshot, stages))
 
-    summary = {"experiment": snapshot.reference, "state": status.state}
-    summary = plain(summary | {"stages": [_summary(stage) for stage in stages]})
+    by_stage = [
+        _summary(stage) | {"usage": spending.summary(progress)}
+        for stage, progress in zip(stages, status.stages, strict=True)
+    ]
+    summary = plain({"experiment": snapshot.reference, "state": status.state, "stages": by_stage})
     html = page.html(
         name=snapshot.name, state=status.state, standing=_standing(stages), summary=summary
     )

@@ -99,8 +99,10 @@ class SettingNames:
 
 
 def _run(label: Json) -> object:
-    run = label.get("run") or setting.setting_of(label)
-    return run, setting.definition_of(label).get("experiment")
+    """One run may serve two settings: of two experiments, or of parents with equal weights."""
+    own = setting.definition_of(label)
+    whose = {key: own[key] for key in own.keys() & {"experiment", "parent"}}
+    return label.get("run") or setting.setting_of(label), canonical_json(whose)
 
 
 def _with_environments(label: Json) -> Json:
@@ -112,10 +114,13 @@ def _tell_apart(settings: Sequence[_Named]) -> None:
     for alike in _sharing_a_name(settings):
         keys = _differing([each.values for each in alike])
         values = keys - {"stage"}
+        by_stage = len(values) > _MOST_TO_TELL_APART and "stage" in keys
+        from_scratch = [each for each in alike if "parent.checkpoint" not in each.values]
         for each in alike:
-            each.shown |= (
-                {"stage"} if len(values) > _MOST_TO_TELL_APART and values != keys else values
-            )
+            if not by_stage:
+                each.shown |= values
+            elif from_scratch != [each]:  # continuing a run does not rename it
+                each.shown.add("stage")
     for alike in _sharing_a_name(settings):  # some of them from one stage
         values = _differing([each.values for each in alike]) - {"stage"}
         for each in alike:

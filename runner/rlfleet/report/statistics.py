@@ -17,7 +17,7 @@ MISS = 0.05
 """The chance that an interval misses."""
 FALSE_ALARM = 0.035
 """The chance of a verdict between equal settings: 5%, less room for sampling the permutations."""
-_PERMUTATIONS_AT_ONCE, _MOST_PERMUTATIONS = 400, 100_000
+_MOST_PERMUTATIONS = 100_000
 
 
 class Estimate(NamedTuple):
@@ -157,13 +157,11 @@ def differ(settings: Sequence[Scores], false_alarm: float = FALSE_ALARM) -> bool
     observed = spread([task.runs[None] for task in tasks])[0] * (1 - 1e-9)
     random, drawn, as_large = np.random.default_rng(0), 0, 0
     while drawn < min(_MOST_PERMUTATIONS, 200 / false_alarm):
-        orders = [
-            random.permuted(np.tile(task.runs, (_PERMUTATIONS_AT_ONCE, 1)), axis=1)
-            for task in tasks
-        ]
-        drawn += _PERMUTATIONS_AT_ONCE
+        batch = min(max(50, drawn), 1000)
+        orders = [random.permuted(np.tile(task.runs, (batch, 1)), axis=1) for task in tasks]
+        drawn += batch
         as_large += int((spread(orders) >= observed).sum())
-        if abs(as_large - false_alarm * drawn) > 3.5 * math.sqrt(false_alarm * drawn):
+        if abs(as_large - false_alarm * drawn) > 2 + 3.5 * math.sqrt(false_alarm * drawn):
             break
     return as_large + 1 <= false_alarm * (drawn + 1)
 

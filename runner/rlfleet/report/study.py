@@ -251,7 +251,8 @@ class StoredStage:
 
 
 def _input(run: object, definition: Json) -> object:
-    return run, setting.origin_of(definition)
+    """The agents of one run may reach a stage by several ways."""
+    return run, definition.get("experiment"), definition.get("derived_by")
 
 
 def _lineage(row: Json) -> object:

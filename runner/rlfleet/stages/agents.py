@@ -248,14 +248,13 @@ class AgentChoice(Settings):
             teams = _teams_by_run_and_step(entries)
             for own, agent in selection.choose(entries):
                 label = setting.passed_on(own, selection.stage)
-                origin = setting.origin_of(label[setting.SETTING])
                 # What another experiment holds cannot be checked before the job.
                 if self.checkpoints == "best" and agent.best is None and "/" in selection.stage:
                     raise _without_best()
                 for checkpoint in pick(agent, self.checkpoints):
                     mates = teams.get((label["run"], checkpoint.step), ())
                     subject = replace(_subject(label, agent, checkpoint), mates=mates)
-                    who = label["run"], origin, agent.name, subject.env
+                    who = label["run"], setting.setting_of(label), agent.name, subject.env
                     subjects.setdefault((who, checkpoint.step, checkpoint.weights_sha256), subject)
         return list(subjects.values())
 

@@ -142,11 +142,6 @@ def passed_on(label: Json, source: str) -> Json:
     return label | {SETTING: setting}
 
 
-def origin_of(setting: Json) -> tuple[str | None, str | None]:
-    """What tells apart the agents of one run that reach a stage by different ways."""
-    return setting.get("experiment"), setting.get("derived_by")
-
-
 def moved(label: Json, env: Json) -> Json:
     """The label of an agent that plays in `env`, which makes its own part of its setting."""
     trained_on = {"trained_on": label.get("trained_on") or env_of(label)}

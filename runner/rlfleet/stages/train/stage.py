@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from rlfleet.errors import within
+from rlfleet.hashing import canonical_json
 from rlfleet.settings import Json
 from rlfleet.stages import setting
 from rlfleet.stages.agents import AgentChoice, Subject
@@ -69,7 +70,11 @@ class Train(Recipe, Stage):
 
     def plan(self, context: Context) -> Sequence[Run]:
         runs = [run for _, _, run in self._runs(context)]
-        distinct = list({run.id: run for run in runs}.values())
+        # Parents of two settings may have equal weights. The run is then done once, for both.
+        parents = (canonical_json(run.label[setting.SETTING].get("parent")) for run in runs)
+        distinct = list(
+            {(run.id, each): run for run, each in zip(runs, parents, strict=True)}.values()
+        )
         if repeats := len(runs) - len(distinct):
             log.warning("%d runs repeat others, and were merged with them.", repeats)
         return distinct
