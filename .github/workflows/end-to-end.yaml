@@ -16,6 +16,7 @@ jobs:
     env:
       E2E_CONTEXT: kind-rlfleet
       E2E_IMAGE: rlfleet:e2e
+      E2E_SLIM_IMAGE: rlfleet:e2e-slim
     steps:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
@@ -25,18 +26,19 @@ jobs:
       - uses: helm/kind-action@v1.14.0
         with:
           cluster_name: rlfleet
-      - name: Build the image
+      - name: Build the images
         run: |
           docker build --tag "$E2E_IMAGE" --build-arg TORCH=cpu --build-arg EXTRAS=mujoco .
-          kind load docker-image "$E2E_IMAGE" --name rlfleet
+          docker build --tag "$E2E_SLIM_IMAGE" --target slim .
+          kind load docker-image "$E2E_IMAGE" "$E2E_SLIM_IMAGE" --name rlfleet
       - name: Install KubeRay
         run: >-
           helm install kuberay-operator kuberay-operator
           --repo https://ray-project.github.io/kuberay-helm/ --version 1.7.0 --wait
       - name: Install the tests
         run: |
-          pip install torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
-          pip install . pytest pytest-timeout pytest-xdist
+          pip install "$(grep ^torch== constraints.txt)" --index-url https://download.pytorch.org/whl/cpu
+          pip install -c constraints.txt . pytest pytest-timeout pytest-xdist
       - name: Run the scenarios
         run: python -m tests.e2e --verbose
       - name: Show the operator's log

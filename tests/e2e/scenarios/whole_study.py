@@ -1,4 +1,4 @@
-"""One undisturbed study, from `helm install` to its results, report and log in S3; and the images."""
+"""One undisturbed study, from `helm install` to its results, report and log in S3."""
 
 import os
 import re
