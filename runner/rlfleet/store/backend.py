@@ -1,5 +1,6 @@
 """What the store needs of the place that holds its objects."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,9 @@ from rlfleet.errors import InputError
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-PARALLEL_REQUESTS = 8
+PARALLEL_REQUESTS = 32
+_FEWEST_NESTED = 4
+_share = threading.local()  # of the parallel requests, so that nested maps do not multiply them
 
 
 class Listed(NamedTuple):
@@ -45,6 +48,9 @@ class Backend(ABC):
     def keys(self, folder: str) -> list[str]:
         return [listed.key for listed in self.listing(folder)]
 
+    def keys_in(self, folders: Iterable[str]) -> list[str]:
+        return [key for keys in in_parallel(self.keys, folders) for key in keys]
+
     def documents(self, folder: str) -> list[Listed]:
         return [listed for listed in self.listing(folder) if is_document(listed.key)]
 
@@ -66,5 +72,7 @@ def in_parallel(request: Callable[[Item], Outcome], items: Iterable[Item]) -> li
     items = list(items)
     if len(items) < 2:
         return [request(item) for item in items]
-    with ThreadPoolExecutor(PARALLEL_REQUESTS) as threads:
+    width = getattr(_share, "width", PARALLEL_REQUESTS)
+    nested = max(_FEWEST_NESTED, width // len(items))
+    with ThreadPoolExecutor(width, initializer=lambda: setattr(_share, "width", nested)) as threads:
         return list(threads.map(request, items))

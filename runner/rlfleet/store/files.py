@@ -2,13 +2,13 @@
 
 import hashlib
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rlfleet.errors import DamagedError
 from rlfleet.hashing import sha256
 from rlfleet.store.backend import Backend
-from rlfleet.store.records import File
+from rlfleet.store.records import Embedded, File
 
 if TYPE_CHECKING:
     from rlfleet.state import State
@@ -19,13 +19,30 @@ def write_file(backend: Backend, key: str, data: bytes) -> File:
     return File(key=key, sha256=sha256(data), size=len(data))
 
 
+def embed(key: str, data: bytes) -> Embedded:
+    return Embedded(key=key, sha256=sha256(data), size=len(data), data=data)
+
+
 def read_file(backend: Backend, file: File) -> bytes:
-    data = backend.get(file.key)
+    data = file.data if isinstance(file, Embedded) else backend.get(file.key)
     if data is None:
         raise DamagedError(f"{backend.url}/{file.key} is missing.")
     if sha256(data) != file.sha256:
         raise DamagedError(f"{backend.url}/{file.key} does not match its checksum.")
     return data
+
+
+def compress(data: bytes) -> bytes:
+    """As a Zstandard frame."""
+    import pyarrow
+
+    return bytes(pyarrow.compress(data, "zstd", asbytes=True))
+
+
+def decompress(data: bytes) -> bytes:
+    import pyarrow
+
+    return bytes(pyarrow.CompressedInputStream(pyarrow.BufferReader(data), "zstd").read())
 
 
 def encode_arrays(arrays: "State") -> bytes:
@@ -57,6 +74,12 @@ def encode_columns(columns: Mapping[str, Any]) -> bytes:
     buffer = io.BytesIO()
     pyarrow.parquet.write_table(pyarrow.table(dict(columns)), buffer, compression="zstd")
     return buffer.getvalue()
+
+
+def encode_curve(rows: Sequence[Mapping[str, Any]]) -> bytes:
+    """A column has None where a row has no value for it."""
+    names = ["step", *sorted({name for row in rows for name in row} - {"step"})]
+    return encode_columns({name: [row.get(name) for row in rows] for name in names})
 
 
 def decode_columns(data: bytes) -> dict[str, list[Any]]:

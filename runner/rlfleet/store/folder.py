@@ -1,5 +1,6 @@
 """A store in a folder."""
 
+import errno
 import os
 import uuid
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ from rlfleet.store.backend import Backend, Listed, checked
 
 STAGING = ".partial"
 _RACES_TO_LOSE = 1000
+_REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR)
 
 
 @contextmanager
@@ -18,7 +20,9 @@ def _explained(action: str, path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StoreError(f"Cannot {action} {path}: {error.strerror or error}.") from error
+        failure = StoreError(f"Cannot {action} {path}: {error.strerror or error}.")
+        failure.will_recur = error.errno in _REFUSALS
+        raise failure from error
 
 
 class Folder(Backend):

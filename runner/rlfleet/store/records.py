@@ -49,6 +49,14 @@ class File(Stored):
     size: int
 
 
+class Embedded(File):
+    """A small file that lies inside a resume point. Nothing is stored under its key."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    data: bytes
+
+
 class Checkpoint(Stored):
     step: int
     file: File
@@ -83,6 +91,7 @@ class Record(Stored):
     cause: str | None = None
     traceback: str | None = None
     rows: tuple[Json, ...] = ()
+    """Of the stage's table. A resume point is saved with those of its curve here."""
     agents: tuple[AgentRecord, ...] = ()
     files: dict[str, File] = {}
     provenance: Json = {}
@@ -92,7 +101,8 @@ class Record(Stored):
         return self.status in ("done", "stopped")
 
     def all_files(self) -> Iterator[File]:
-        yield from self.files.values()
+        """The objects that it names."""
+        yield from (file for file in self.files.values() if not isinstance(file, Embedded))
         for agent in self.agents:
             yield from (checkpoint.file for checkpoint in agent.checkpoints)
 
@@ -137,7 +147,7 @@ class Pointer(Stored):
 
 class Notice(Stored):
     keys: tuple[str, ...] = ()
-    """What a `gc` is about to delete, of the kinds that a job can take up again."""
+    """What a `gc` is about to delete, which no job or `pull` may rely on."""
 
 
 class Progress(Stored):

@@ -1,32 +1,48 @@
 """A store in an S3-compatible bucket, configured by the usual AWS_* variables."""
 
 import io
+import itertools
 import logging
 import os
+import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import boto3
-from boto3.exceptions import S3UploadFailedError
+import urllib3
 from botocore import exceptions as boto
 from botocore.config import Config
 
 from rlfleet.errors import InputError, StoreError, masked
-from rlfleet.store.backend import PARALLEL_REQUESTS, Backend, Listed, checked, in_parallel
+from rlfleet.store.backend import Backend, Listed, checked, in_parallel
 from rlfleet.timeouts import STORE_PATIENCE
 
 Answer = TypeVar("Answer")
 log = logging.getLogger(__name__)
 
+ADDRESSING_STYLE = "RLFLEET_S3_ADDRESSING_STYLE"
+
 _FIRST_CONTACT_SECONDS = 5  # a wrong endpoint should not look like an outage worth waiting for
+_FEWEST_TRIES = 3  # one timeout can use up a short patience
 _MULTIPART_BYTES = 256 << 20
+_CONNECTIONS = 256  # kept for reuse: more than all of a process's threads can ask for at once
+
+# botocore does not wrap all that urllib3 raises while a body is read.
+_FAULTS = (boto.BotoCoreError, boto.ClientError, urllib3.exceptions.HTTPError)
 _PASSING_FAULTS = (
     boto.ConnectionError,
     boto.HTTPClientError,
     boto.IncompleteReadError,
-    boto.ResponseStreamingError,
-    S3UploadFailedError,
+    boto.CredentialRetrievalError,
+    boto.MetadataRetrievalError,
+    urllib3.exceptions.HTTPError,
+)
+_STALE_KEYS = ("ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired")
+_PASSING_CODES = (
+    *_STALE_KEYS,
+    *("IncompleteBody", "RequestTimeout", "RequestTimeTooSkewed", "OperationAborted"),
+    *("Throttling", "ThrottlingException", "IDPCommunicationError"),  # from STS, for a pod's keys
 )
 
 
@@ -43,77 +59,89 @@ class Bucket(Backend):
         self._prefix = f"{checked(prefix)}/" if prefix else ""
         self.url = f"s3://{self._bucket}/{prefix}".rstrip("/")
         self._has_answered = known_to_exist
-        config = Config(
-            retries={"total_max_attempts": 1},  # `_ask` retries, and also covers reading a body
-            connect_timeout=10,
-            read_timeout=60,
-            max_pool_connections=4 * PARALLEL_REQUESTS,
-            # Many S3-compatible stores reject or ignore these; records carry their own sums.
-            request_checksum_calculation="when_required",
-            response_checksum_validation="when_required",
-        )
-        try:
-            session = boto3.Session(region_name=os.environ.get("AWS_REGION") or None)
-            self._client = session.client("s3", config=config)
-        except (boto.BotoCoreError, ValueError) as error:
-            raise StoreError(f"Cannot set up a client for {self.url}: {_cause(error)}") from None
+        self._config = _config()
+        self._client: Any = None
+        self._connecting = threading.Lock()
 
     def _address(self, key: str) -> dict[str, str]:
         return {"Bucket": self._bucket, "Key": self._prefix + checked(key)}
 
     def put(self, key: str, data: bytes) -> None:
-        def write() -> None:
+        address = self._address(key)
+
+        def write(client: Any) -> None:
             if len(data) > _MULTIPART_BYTES:
-                self._client.upload_fileobj(io.BytesIO(data), **self._address(key))
+                client.upload_fileobj(io.BytesIO(data), **address)
             else:
-                self._client.put_object(Body=data, **self._address(key))
+                client.put_object(Body=data, **address)
 
         self._ask("write", key, write)
 
     def get(self, key: str) -> bytes | None:
-        def read() -> bytes | None:
+        address = self._address(key)
+
+        def read(client: Any) -> bytes | None:
             try:
-                return bytes(self._client.get_object(**self._address(key))["Body"].read())
-            except self._client.exceptions.NoSuchKey:
-                return None
+                return bytes(client.get_object(**address)["Body"].read())
+            except boto.ClientError as error:
+                if _code(error) == "NoSuchKey":
+                    return None
+                # Some stores say this of a missing key, if listing is allowed only under a prefix.
+                if _code(error) == "AccessDenied" and not self._is_listed(client, address["Key"]):
+                    return None
+                raise
 
         return self._ask("read", key, read)
 
+    def _is_listed(self, client: Any, key: str) -> bool:
+        page = client.list_objects_v2(Bucket=self._bucket, Prefix=key, MaxKeys=1)
+        return any(item["Key"] == key for item in page.get("Contents", []))
+
     def listing(self, folder: str) -> list[Listed]:
-        prefix = self._prefix + (f"{checked(folder)}/" if folder else "")
-
-        def read_pages() -> list[Any]:
-            pages = self._client.get_paginator("list_objects_v2")
-            return list(pages.paginate(Bucket=self._bucket, Prefix=prefix))
-
         return sorted(
             Listed(item["Key"][len(self._prefix) :], item["Size"], item["LastModified"].timestamp())
-            for page in self._ask("list", folder, read_pages)
+            for page in self._pages(folder)
             for item in page.get("Contents", [])
             if not item["Key"].endswith("/")  # consoles make such markers for folders
         )
 
+    def _pages(self, folder: str) -> Iterator[Any]:
+        """Each is a request of its own, so a fault does not start the listing over."""
+        prefix = self._prefix + (f"{checked(folder)}/" if folder else "")
+        query = {"Bucket": self._bucket, "Prefix": prefix}
+        while True:
+            yield (page := self._ask("list", folder, lambda s3: s3.list_objects_v2(**query)))
+            if not page.get("IsTruncated"):
+                return
+            query["ContinuationToken"] = page["NextContinuationToken"]
+
     def delete(self, keys: Iterable[str]) -> None:
         # One by one: Google Cloud Storage has no bulk delete.
-        def remove(key: str) -> None:
+        def remove(client: Any, key: str) -> None:
             try:
-                self._client.delete_object(**self._address(key))
-            except self._client.exceptions.NoSuchKey:
-                return
+                client.delete_object(**self._address(key))
+            except boto.ClientError as error:
+                if _code(error) != "NoSuchKey":
+                    raise
 
-        in_parallel(lambda key: self._ask("delete", key, lambda: remove(key)), keys)
+        in_parallel(lambda key: self._ask("delete", key, lambda s3: remove(s3, key)), keys)
 
-    def _ask(self, action: str, key: str, request: Callable[[], Answer]) -> Answer:
-        """Makes a request, waiting out faults that may pass."""
-        patience = STORE_PATIENCE.seconds() if self._has_answered else _FIRST_CONTACT_SECONDS
-        deadline, pause = time.monotonic() + patience, 0.1
+    def _ask(self, action: str, key: str, request: Callable[[Any], Answer]) -> Answer:
+        """Makes a request of a client, waiting out faults that may pass."""
+        began, pause, tries = time.monotonic(), 0.1, itertools.count(1)
         while True:
+            client = None
             try:
-                answer = request()
-            except (boto.BotoCoreError, boto.ClientError, S3UploadFailedError) as error:
+                answer = request(client := self._connect())
+            except _FAULTS as error:
                 problem = f"Cannot {action} {self.url}/{key}: {_cause(error)}"
-                if not _may_pass(error) or time.monotonic() + pause > deadline:
+                if not self._may_pass(error):
+                    raise _refusal(problem) from None
+                is_late = time.monotonic() + pause > began + self._patience(error)
+                if next(tries) >= _FEWEST_TRIES and is_late:
                     raise StoreError(problem) from None
+                if _wants_new_keys(error) and client is self._client:
+                    self._client = None  # a new one looks for keys afresh
                 if 1 < pause < 2:
                     log.warning("%s Still trying.", problem)
                 time.sleep(pause)
@@ -122,19 +150,68 @@ class Bucket(Backend):
                 self._has_answered = True
                 return answer
 
+    def _connect(self) -> Any:
+        """Making a client may fetch keys, so it can fail as a request does."""
+        with self._connecting:
+            if (client := self._client) is None:
+                try:
+                    session = boto3.Session(region_name=os.environ.get("AWS_REGION") or None)
+                    client = self._client = session.client("s3", config=self._config)
+                except ValueError as error:
+                    problem = f"Cannot set up a client for {self.url}: {_cause(error)}"
+                    raise _refusal(problem) from None
+            return client
 
-def _may_pass(error: Exception) -> bool:
-    if not isinstance(error, boto.ClientError):
-        return isinstance(error, _PASSING_FAULTS)
-    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-    code = error.response.get("Error", {}).get("Code")
-    return status >= 500 or status in (408, 429) or code in ("IncompleteBody", "RequestTimeout")
+    def _may_pass(self, error: Exception) -> bool:
+        if isinstance(error, boto.NoCredentialsError):  # a node's metadata service may be slow
+            return self._has_answered
+        if not isinstance(error, boto.ClientError):
+            is_untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error) and not self._has_answered
+            return isinstance(error, _PASSING_FAULTS) and not is_untrusted
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        return status >= 500 or status in (408, 429) or _code(error) in _PASSING_CODES
+
+    def _patience(self, error: Exception) -> float:
+        # The agent that gives a pod its keys may start later than the pod.
+        awaits_agent = getattr(error, "kwargs", {}).get("provider") == "container-role"
+        is_outage = self._has_answered or awaits_agent
+        return STORE_PATIENCE.seconds() if is_outage else _FIRST_CONTACT_SECONDS
+
+
+def _config() -> Config:
+    style = os.environ.get(ADDRESSING_STYLE)
+    if style and style not in ("path", "virtual"):
+        raise InputError(f"{ADDRESSING_STYLE} should be path or virtual, but is {style!r}.")
+    return Config(
+        retries={"total_max_attempts": 1},  # `_ask` retries, and also covers reading a body
+        connect_timeout=10,
+        read_timeout=60,
+        max_pool_connections=_CONNECTIONS,
+        s3={"addressing_style": style} if style else None,
+        # Many S3-compatible stores reject or ignore these; records carry their own sums.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+
+
+def _refusal(problem: str) -> StoreError:
+    error = StoreError(problem)
+    error.will_recur = True
+    return error
+
+
+def _code(error: Exception) -> str | None:
+    is_answer = isinstance(error, boto.ClientError)
+    return error.response.get("Error", {}).get("Code") if is_answer else None
+
+
+def _wants_new_keys(error: Exception) -> bool:
+    return isinstance(error, boto.NoCredentialsError) or _code(error) in _STALE_KEYS
 
 
 def _cause(error: Exception) -> str:
     if isinstance(error, boto.NoCredentialsError):
         return "no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
     if isinstance(error, boto.ClientError):
-        details = error.response.get("Error", {})
-        return f"{details.get('Code')} ({details.get('Message')})."
+        return f"{_code(error)} ({error.response.get('Error', {}).get('Message')})."
     return f"{masked(str(error)).rstrip('.')}."

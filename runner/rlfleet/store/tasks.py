@@ -3,23 +3,24 @@
 files/TASK/ATTEMPT/NAME      what results consist of: checkpoints, curves, videos
 results/TASK/STAMP.json      a finished task's record; the earliest whole one counts
 failures/TASK/STAMP.json     a failed task's record
-points/TASK/STEP-STAMP.json  the record of a resume point
+points/TASK/STEP-STAMP.json  a resume point
 resume/TASK/ATTEMPT/NAME     what only resume points need
 """
 
 import logging
 from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 from rlfleet.errors import DamagedError
 from rlfleet.store.backend import Backend, in_parallel, is_document
 from rlfleet.store.deferred import Deferred
-from rlfleet.store.files import write_file
+from rlfleet.store.files import embed, encode_curve, write_file
 from rlfleet.store.notices import under_notice
-from rlfleet.store.records import File, Record, stamp
+from rlfleet.store.points import PointWriter, read_point
+from rlfleet.store.records import Embedded, File, Record, stamp
 
 log = logging.getLogger(__name__)
 
-_LIST_WHOLE_FOLDER_ABOVE = 64
 _POINTS_KEPT = 2
 
 
@@ -61,6 +62,9 @@ class Tasks:
 
     def conclude(self, record: Record) -> None:
         """Writes a result or a failure. Until now, the files that it names counted for nothing."""
+        for file in record.files.values():
+            if isinstance(file, Embedded):  # from a resume point, which the record may outlive
+                self._backend.put(file.key, file.data)
         folder = "results" if record.succeeded else "failures"
         self._backend.put(f"{folder}/{record.task}/{stamp()}.json", record.encode())
 
@@ -71,21 +75,18 @@ class Tasks:
     def _keys(
         self, folder: str, ids: Collection[str], *, newest_first: bool = False
     ) -> dict[str, list[str]]:
-        wanted = set(ids)
-        whole = len(wanted) > _LIST_WHOLE_FOLDER_ABOVE
-        folders = [folder] if whole else [f"{folder}/{task}" for task in wanted]
+        # Task by task, since the whole folder grows with every experiment that shares the store.
+        keys = self._backend.keys_in(f"{folder}/{task}" for task in dict.fromkeys(ids))
         by_task: dict[str, list[str]] = {}
-        for keys in in_parallel(self._backend.keys, folders):
-            for key in reversed(keys) if newest_first else keys:
-                if (task := key.split("/")[1]) in wanted and is_document(key):
-                    by_task.setdefault(task, []).append(key)
+        for key in filter(is_document, reversed(keys) if newest_first else keys):
+            by_task.setdefault(key.split("/")[1], []).append(key)
         return by_task
 
     def _readable(self, keys: Iterable[str]) -> Iterator[Record]:
         for key in keys:
             if data := self._backend.get(key):
                 try:
-                    yield Record.decode(data, key)
+                    yield _with_curve_file(read_record(self._backend, data, key))
                 except DamagedError as damage:
                     log.warning("%s Passing over it.", damage)
 
@@ -94,12 +95,33 @@ class Tasks:
         return {task: record for task, record in zip(by_task, records, strict=True) if record}
 
 
+def read_record(backend: Backend, data: bytes, key: str) -> Record:
+    """From the `data` that was found under the `key` of a result, a failure or a resume point."""
+    return read_point(backend, data, key) if key.startswith("points/") else Record.decode(data, key)
+
+
+def _with_curve_file(record: Record) -> Record:
+    """Gives a resume point its curve in the form that a result has."""
+    if record.status != "running" or "curve" in record.files:
+        return record
+    curve = embed(f"files/{record.task}/{stamp()}/curve.parquet", encode_curve(record.rows))
+    return record.model_copy(update={"rows": (), "files": record.files | {"curve": curve}})
+
+
+class _Point(NamedTuple):
+    key: str
+    step: int
+    files: set[str]
+
+
 class Attempt:
     """One try at one task. It writes only keys of its own, so that two may overlap."""
 
     def __init__(self, backend: Backend, task: str) -> None:
         self._backend, self.task, self._name = backend, task, stamp()
-        self._points: list[tuple[str, Record]] = []
+        self._writer = PointWriter(self.write_resume_file)
+        self._points: list[_Point] = []
+        self._hurried = False
         self._disposable: set[str] = set()
         self._spared: set[str] = set()
         self.written: dict[str, File] = {}
@@ -125,14 +147,25 @@ class Attempt:
         self._spared.add(file.key)
 
     def save_point(self, record: Record) -> None:
+        """The record's `rows` are its curve's, and its `files` may be `Embedded`."""
         key = f"points/{self.task}/{record.step:015d}-{stamp()}.json"
-        self._backend.put(key, record.encode())
-        self._points.append((key, record))
+        point = self._writer.encode(record)
+        self._backend.put(key, point.encode())
+        named = {file.key for file in (*record.all_files(), *point.pages)}
+        self._points.append(_Point(key, record.step, named))
+        if self._hurried:
+            return
         if len(self._points) == _POINTS_KEPT:
-            self._drop_points_before(self._points[0][1].step)
+            self._drop_points_before(self._points[0].step)
         elif len(self._points) > _POINTS_KEPT:
-            self._backend.delete([self._points.pop(0)[0]])
-        self._delete_disposable(keeping=[point for _, point in self._points])
+            self._backend.delete([self._points.pop(0).key])
+        self._delete_disposable(keeping={key for each in self._points for key in each.files})
+
+    def hurry(self) -> None:
+        """Spends no more time on deleting. The next attempt or `gc` frees what is left."""
+        self._hurried = True
+        if isinstance(self._backend, Deferred):
+            self._backend.skip_deletes()
 
     def flush(self) -> None:
         if isinstance(self._backend, Deferred):
@@ -140,7 +173,7 @@ class Attempt:
 
     def tidy_up(self, result: Record) -> None:
         """Deletes the resume state of every attempt, once the task has its `result`."""
-        self._delete_disposable(keeping=[result])
+        self._delete_disposable(keeping={file.key for file in result.all_files()})
         for spent in ("points", "resume"):
             self._backend.delete(self._backend.keys(f"{spent}/{self.task}"))
 
@@ -151,7 +184,7 @@ class Attempt:
             if key < first_kept:
                 self._backend.delete([key])
 
-    def _delete_disposable(self, keeping: list[Record]) -> None:
-        unused = self._disposable - {file.key for each in keeping for file in each.all_files()}
-        self._backend.delete(sorted(unused))
-        self._disposable -= unused
+    def _delete_disposable(self, keeping: set[str]) -> None:
+        if unused := self._disposable - keeping:
+            self._backend.delete(sorted(unused))
+            self._disposable -= unused

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from rlfleet.state import Array, State
-from rlfleet.store.files import decode_columns, encode_columns
+from rlfleet.store.files import decode_columns, encode_curve
 
 _RECENT_EPISODES = 20
 
 
 class Curve:
-    """Rows in order of step. A column has None where a row had no value for it."""
+    """Rows in order of step."""
 
     def __init__(self, stored: bytes | None = None) -> None:
         columns = decode_columns(stored) if stored else {}
@@ -41,8 +41,7 @@ class Curve:
         return total / episodes if episodes else None
 
     def encode(self) -> bytes:
-        names = ["step", *sorted({name for row in self.rows for name in row} - {"step"})]
-        return encode_columns({name: [row.get(name) for row in self.rows] for name in names})
+        return encode_curve(self.rows)
 
 
 class ScalarMeans:
