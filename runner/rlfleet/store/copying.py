@@ -3,15 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from rlfleet.errors import DamagedError, InputError
-from rlfleet.store.backend import in_parallel
+from rlfleet.errors import DamagedError, InputError, StoreError
+from rlfleet.store.backend import in_parallel, is_document
 from rlfleet.store.experiments import StoredExperiment, slug
+from rlfleet.store.notices import wait_for_gc
 from rlfleet.store.records import File, Pointer, Record
 from rlfleet.store.references import (
-    RECORD_FOLDERS,
     References,
     inputs_of,
     jobs_folder,
+    logs_folder,
     task_of,
     tasks_of,
 )
@@ -31,69 +32,99 @@ def copy_experiment(source: Store, experiment: StoredExperiment, target: Store) 
     """With the experiments that it reads from, and the resume points of unfinished runs.
 
     Nothing is named before it is there, so a copy that is cut short can simply be repeated.
+
+    A `gc` of the target that gives notice once the copy is whole sees that all of it is wanted.
+    An earlier one may delete some, so the copy is checked after that has ended, and mended.
     """
     if source.url == target.url:
         raise InputError(f"{target.url} is the store that holds the experiment. Name another.")
-    references, copier = References(source.backend), _Copier(source, target)
-    snapshots = references.snapshots([experiment.folder])
-    keys = [key for folder in snapshots for key in source.backend.keys(folder)]
-    stages = references.stages(keys)
-    for key in {key for snapshot in snapshots.values() for key in inputs_of(snapshot)}:
-        copier.file(File(key=key, sha256=key.split("/")[1], size=0))
-    in_parallel(copier.file, {stage.table for stage in stages if stage.table})
-    # Ahead of the records, so that a `gc` of the target sees that they are wanted.
-    copier.keys(key for key in keys if key.split("/")[3] in ("snapshot.json", "stages"))
-    in_parallel(copier.record, _records(source, references, tasks_of(stages)).items())
-
-    if page := newest_report(source.backend, experiment):
-        copier.keys(key for key in keys if key.startswith(page.removesuffix(PAGE)) and key != page)
-        copier.keys([page])
-    for folder in snapshots:
-        beats = source.backend.documents(jobs_folder(folder))
-        last = max(beats, key=lambda each: (each.modified, each.key), default=None)
-        if last and (data := source.backend.get(last.key)):
-            target.backend.put(last.key, data)
-    name, digest = experiment.snapshot.name, experiment.snapshot.hash
-    target.backend.put(f"names/{slug(name)}.json", Pointer(name=name, hash=digest).encode())
+    copier = _Copier(source, experiment, target)
+    while copier.copy_missing():
+        pass
+    if source.backend.get(f"{experiment.folder}/snapshot.json") is None:
+        raise StoreError(f"{experiment.snapshot.reference} was deleted while it was being copied.")
     return copier.copied
 
 
-def _records(source: Store, references: References, tasks: set[str]) -> dict[str, Record]:
-    """Results; and for a task without one, its failures and resume points."""
-    keys = [
-        key
-        for folder in RECORD_FOLDERS
-        for key, _, _ in source.backend.documents(folder)
-        if task_of(key) in tasks
-    ]
-    whole = {key: record for key, record in references.records(keys).items() if record}
-    finished = {record.task for record in whole.values() if record.succeeded}
-    return {key: each for key, each in whole.items() if each.succeeded or each.task not in finished}
-
-
 class _Copier:
-    def __init__(self, source: Store, target: Store) -> None:
-        self._source, self._target = source, target
-        self._present = set(target.backend.keys(""))
-        self.copied = Copied()
+    """Copies the experiment as it stood at first, since a running job would never let it end."""
 
-    def keys(self, keys: Iterable[str]) -> None:
-        in_parallel(self._key, keys)
+    def __init__(self, source: Store, experiment: StoredExperiment, target: Store) -> None:
+        self._source, self._target, self.copied = source, target, Copied()
+        self._present: set[str] = set()
+        backend, references = source.backend, References(source.backend)
+        snapshots = references.snapshots([experiment.folder])
+        keys = backend.keys_in(snapshots)
+        stages = references.stages(keys)
+        inputs = {key for snapshot in snapshots.values() for key in inputs_of(snapshot)}
+        self._files = {File(key=key, sha256=key.split("/")[1], size=0) for key in inputs}
+        self._files |= {stage.table for stage in stages if stage.table}
+        self._plans = [key for key in keys if key.split("/")[3] in ("snapshot.json", "stages")]
+        self._records = self._find_records(references, tasks_of(stages))
+        self._page = page = newest_report(backend, experiment)
+        self._figures = [k for k in keys if page and k.startswith(page.removesuffix(PAGE))]
+        name, digest = experiment.snapshot.name, experiment.snapshot.hash
+        self._pointer = f"names/{slug(name)}.json", Pointer(name=name, hash=digest).encode()
+        self._changing = [*map(jobs_folder, snapshots), logs_folder(name)]
 
-    def file(self, file: File) -> None:
+        named = [file for record in self._records.values() for file in record.all_files()]
+        self._wanted = {file.key for file in (*self._files, *named)}
+        self._wanted |= {*self._plans, *self._records, *self._figures}
+        self._passes = 0
+
+    def _find_records(self, references: References, tasks: set[str]) -> dict[str, Record]:
+        """Results; and for a task without one, its failures and resume points."""
+
+        def read(folders: Iterable[str]) -> dict[str, Record | None]:
+            keys = self._source.backend.keys_in(folders)
+            return references.records(list(filter(is_document, keys)))
+
+        results = read(f"results/{task}" for task in tasks)
+        unfinished = tasks - {task_of(key) for key, record in results.items() if record}
+        self.copied.damage += [
+            f"{self._source.url}/{key} is damaged." for key in results if task_of(key) in unfinished
+        ]
+        others = read(f"{kind}/{task}" for kind in ("failures", "points") for task in unfinished)
+        return {key: record for key, record in (results | others).items() if record}
+
+    def copy_missing(self) -> bool:
+        """Returns whether the target may have changed, and so needs another look."""
+        target, before = self._target.backend, len(self.copied.sizes)
+        wait_for_gc(target, self._wanted.__contains__)
+        self._present = set(target.keys_in({"/".join(key.split("/")[:2]) for key in self._wanted}))
+        in_parallel(self._file, self._files)
+        # Ahead of the records, so that a `gc` of the target sees that they are wanted.
+        in_parallel(self._key, self._plans)
+        in_parallel(self._record, list(self._records))
+        in_parallel(self._key, [key for key in self._figures if key != self._page])
+        if self._page:
+            self._key(self._page)
+        if not self._passes:
+            self._copy_changing()
+            target.put(*self._pointer)
+        self._passes += 1
+        return self._passes == 1 or len(self.copied.sizes) > before
+
+    def _copy_changing(self) -> None:
+        """Heartbeats and logs, which are overwritten as a job goes."""
+        for folder in self._changing:
+            # The oldest first, since the heartbeat that was written last counts.
+            for each in sorted(self._source.backend.listing(folder), key=lambda e: e.modified):
+                if (data := self._source.backend.get(each.key)) is not None:
+                    self._target.backend.put(each.key, data)
+
+    def _file(self, file: File) -> None:
         if file.key not in self._present:
             self._put(file.key, self._source.read(file))
 
-    def record(self, item: tuple[str, Record]) -> None:
-        key, record = item
+    def _record(self, key: str) -> None:
         try:
-            for file in record.all_files():
-                self.file(file)
+            in_parallel(self._file, self._records[key].all_files())
         except DamagedError as damage:
-            if record.succeeded:  # a running job retires its resume points as it goes
+            if self._records.pop(key).succeeded:  # a running job retires its resume points
                 self.copied.damage.append(str(damage))
-            return
-        self._key(key)
+        else:
+            self._key(key)
 
     def _key(self, key: str) -> None:
         if key not in self._present and (data := self._source.backend.get(key)) is not None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from rlfleet.errors import InputError
 from rlfleet.store.experiments import slug
 from rlfleet.store.records import Pointer
-from rlfleet.store.references import References, jobs_folder, name_folder
+from rlfleet.store.references import References, jobs_folder, logs_folder, name_folder
 from rlfleet.store.store import Store
 
 
@@ -35,6 +35,7 @@ def delete_experiment(store: Store, reference: str) -> Deletion:
             backend.put(pointer, Pointer(name=name, hash=_hash(remaining[-1])).encode())
     else:
         backend.delete([pointer])
+        backend.delete(backend.keys(logs_folder(name)))
     for folder in set(doomed) - pinned:
         backend.delete([f"{folder}/snapshot.json"])
         backend.delete([*backend.keys(folder), *backend.keys(jobs_folder(folder))])

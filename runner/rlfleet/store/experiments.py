@@ -2,16 +2,18 @@
 
 names/SLUG.json                                  points to the newest snapshot
 experiments/SLUG/HASH/snapshot.json              the resolved spec
-experiments/SLUG/HASH/stages/STAGE/STAMP.json    a stage's tasks; the newest counts
+experiments/SLUG/HASH/stages/STAGE/STAMP.json    a stage's tasks, and its table once it has ended
 experiments/SLUG/HASH/tables/SHA256.json         a stage's rows
 experiments/SLUG/HASH/reports/STAMP/index.html   a report
 jobs/SLUG/HASH/JOB.json                          a job's heartbeat
 """
 
+import itertools
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic_core import to_json
@@ -120,14 +122,36 @@ class StoredExperiment:
         self.jobs_folder = f"jobs/{slug(snapshot.name)}/{snapshot.hash}"
 
     def stage(self, name: str) -> StageRecord | None:
-        """None until a job has planned the stage."""
+        """Its newest record, or None until a job has planned it.
+
+        A stage that has ended stays so while later jobs plan no task that is new to it.
+        """
+        history = self._history(name)
+        newest = next(history, None)
+        if newest is None or newest.table:
+            return newest
+        ended = next((record for record in history if record.table), None)
+        if ended is None:
+            return newest
+        rounds = [ended, *itertools.takewhile(lambda record: not record.table, history)]
+        known = {planned.task for record in rounds for planned in record.tasks}
+        return ended if all(planned.task in known for planned in newest.tasks) else newest
+
+    def _history(self, name: str) -> Iterator[StageRecord]:
+        """A stage's records, the newest first. Damage to an older one hides only that."""
         name = unicodedata.normalize("NFC", name)
         if name not in (known := self.snapshot.stage_names):
             raise InputError(
                 f"'{self.snapshot.name}' has no stage '{name}'. {suggest(name, known)}"
             )
         listing = self._backend.documents(f"{self.folder}/stages/{slug(name)}")
-        return _read(self._backend, StageRecord, listing[-1].key) if listing else None
+        for listed in reversed(listing):
+            try:
+                if record := _read(self._backend, StageRecord, listed.key):
+                    yield record
+            except DamagedError:
+                if listed is listing[-1]:
+                    raise
 
     def has_ended(self, stage: str) -> bool:
         try:
@@ -154,7 +178,7 @@ class StoredExperiment:
     ) -> None:
         """Records a stage's tasks and, once it has ended, its rows. Repeating it writes nothing."""
         try:
-            previous = self.stage(name)
+            previous = next(self._history(name), None)
             table = previous.table if previous and rows is not None else None
             stored_rows = table and read_file(self._backend, table)
         except DamagedError:
@@ -168,13 +192,28 @@ class StoredExperiment:
     def beat(self, heartbeat: Heartbeat) -> None:
         self._backend.put(f"{self.jobs_folder}/{heartbeat.job}.json", heartbeat.encode())
 
+    def heartbeats(self) -> list[Heartbeat]:
+        """The last of each job, in the order in which they started. Damaged ones are left out."""
+
+        def read(key: str) -> Heartbeat | None:
+            with suppress(DamagedError):
+                return _read(self._backend, Heartbeat, key)
+            return None
+
+        keys = [listed.key for listed in self._backend.documents(self.jobs_folder)]
+        return [each for each in in_parallel(read, keys) if each]
+
     def heartbeat(self) -> Heartbeat | None:
-        """That of the job which last gave a sign of life, unless a later job has replaced it."""
+        """That of the job which last gave a sign of life, unless another has done its work."""
         listing = self._backend.documents(self.jobs_folder)
         if not listing:
             return None
         newest = max(listing, key=lambda listed: (listed.modified, listed.key))
         found = _read(self._backend, Heartbeat, newest.key)
-        if found and found.state == "interrupted":
-            return _read(self._backend, Heartbeat, listing[-1].key) or found  # the last to start
-        return found
+        if not found or len(listing) == 1 or not (found.lost or found.state == "interrupted"):
+            return found
+        jobs = self.heartbeats() or [found]
+        finished = [each for each in jobs if each.state in ("done", "failed")]
+        if finished and all(in_parallel(self.has_ended, self.snapshot.stage_names)):
+            return max(finished, key=lambda each: each.time)
+        return found if found.lost else jobs[-1]

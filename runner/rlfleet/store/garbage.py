@@ -1,8 +1,8 @@
 """Freeing what nothing refers to, while jobs may be running.
 
 The danger is a job that takes up an unreferenced result just as it is deleted. So a notice comes
-first, after which no job takes up what it lists. Each live job then has its say, in
-a heartbeat that lists its tasks. What is still unwanted goes: records, and then their files.
+first, after which no job or `pull` relies on what it lists. Each live job then has its say, in a
+heartbeat that lists its tasks. What is still unwanted goes: records, then files, then the notice.
 Nothing is ever put back, so `gc` may be killed at any moment, or run beside another.
 """
 
@@ -10,12 +10,12 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from rlfleet.errors import InputError, StoreError
 from rlfleet.store.backend import Backend, Listed
 from rlfleet.store.folder import STAGING
-from rlfleet.store.notices import NOTICE_SECONDS, giving_notice
+from rlfleet.store.notices import PostedNotice, in_force
 from rlfleet.store.records import Record
 from rlfleet.store.references import (
     RECORD_FOLDERS,
@@ -35,6 +35,7 @@ GRACE_SECONDS = 3600
 """A file that no record names may be waiting for one, if it is younger than this."""
 INPUT_GRACE_SECONDS = 7 * 24 * 3600
 """`submit` stores inputs for a job that may then wait in a queue."""
+_BATCH = 5000
 
 _STAMP = r"\d{8}T\d{12}-[0-9a-f]{8}"
 _OUR_KEYS = re.compile(
@@ -58,23 +59,24 @@ def collect_garbage(
     garbage = _Survey(backend, references, objects).garbage()
     if dry_run or not garbage:
         return garbage
-    reusable = [each.key for each in garbage if _is_reusable(each.key)]
-    deadline = time.time() + NOTICE_SECONDS / 2
-    with ExitStack() as notice:
-        if reusable:
-            try:
-                notice.enter_context(giving_notice(backend, reusable))
-            except StoreError as error:  # a full disk is when `gc` is needed most
-                if references.live_jobs():
-                    raise StoreError(f"{error} Stop the running jobs, and try again.") from None
-                log.warning("%s Start no job until `gc` has ended.", error)
+    with ExitStack() as stack:
+        try:
+            notice = stack.enter_context(closing(PostedNotice(backend, (e.key for e in garbage))))
+        except StoreError as error:  # a full disk is when `gc` is needed most
+            if references.live_jobs() and any(_is_reusable(each.key) for each in garbage):
+                raise StoreError(f"{error} Stop the running jobs, and try again.") from None
+            log.warning("%s Start no job or `pull` until `gc` has ended.", error)
+            notice = None
+        if any(_is_reusable(each.key) for each in garbage):
             _hear_from_live_jobs(references, pause)
         confirmed = set(_Survey(backend, references, objects).garbage())
         garbage = [each for each in garbage if each in confirmed]
-        if time.time() > deadline:
-            raise StoreError("`gc` was held up for too long to be safe, and freed nothing.")
-        backend.delete(each.key for each in garbage if _is_reusable(each.key))
-    backend.delete(each.key for each in garbage if not _is_reusable(each.key))
+        for reusable in (True, False):  # records before their files
+            keys = [each.key for each in garbage if _is_reusable(each.key) == reusable]
+            for start in range(0, len(keys), _BATCH):
+                if notice:
+                    notice.confirm()
+                backend.delete(keys[start : start + _BATCH])
     return garbage
 
 
@@ -104,7 +106,7 @@ class _Survey:
     """Judges `objects`, which were listed earlier, by the references that the store has now."""
 
     def __init__(self, backend: Backend, references: References, objects: list[Listed]) -> None:
-        self._objects, self._now = objects, time.time()
+        self._backend, self._objects, self._now = backend, objects, time.time()
         # Heartbeats first: a job that ends after this has written its stages before they are read.
         live = references.live_jobs()
         at_work = {folder_of(each.experiment) for each in live}
@@ -153,17 +155,14 @@ class _Survey:
                 self._needed |= files
 
     def garbage(self) -> list[Listed]:
-        newest = dict(self._newest())
+        newest = dict(self._newest_reports())
         return [each for each in self._objects if not self._keeps(each, newest)]
 
-    def _newest(self) -> Iterator[tuple[str, str]]:
-        """By folder, in rising order: whole reports, and heartbeats."""
+    def _newest_reports(self) -> Iterator[tuple[str, str]]:
+        """The folders of whole reports, in rising order, by their snapshots' folders."""
         for each in self._objects:
             if each.key.split("/")[3:4] == ["reports"] and each.key.endswith(f"/{PAGE}"):
                 yield _top(each.key), each.key.removesuffix(PAGE)
-        for each in sorted(self._objects, key=lambda each: (each.modified, each.key)):
-            if each.key.startswith("jobs/"):
-                yield _top(each.key), each.key
 
     def _keeps(self, listed: Listed, newest: dict[str, str]) -> bool:
         key, top, recent = listed.key, _top(listed.key), self._is_recent(listed)
@@ -173,12 +172,12 @@ class _Survey:
             case ["experiments", *_]:
                 return recent or top in self._folders
             case ["jobs", name, digest, job]:
-                is_last = f"experiments/{name}/{digest}" in self._folders and key == newest[top]
-                return is_last or recent or job.removesuffix(".json") in self._live_jobs
+                is_kept = f"experiments/{name}/{digest}" in self._folders  # for its CPU-hours
+                return is_kept or recent or job.removesuffix(".json") in self._live_jobs
             case ["inputs", *_]:
                 return key in self._inputs
             case ["notices", _]:
-                return self._now - listed.modified < NOTICE_SECONDS
+                return in_force(self._backend, listed) is not None
             case [_, task, _, *_]:
                 awaits_record = recent and key not in self._named
                 return key in self._needed or task in self._busy or awaits_record

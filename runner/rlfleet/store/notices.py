@@ -1,35 +1,71 @@
-"""notices/STAMP.json: what a `gc` is about to delete, which no job may take up."""
+"""notices/STAMP.json: what a `gc` is about to delete, on which no job or `pull` may rely."""
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 
-from rlfleet.store.backend import Backend
+from rlfleet.errors import DamagedError, StoreError
+from rlfleet.store.backend import Backend, Listed
 from rlfleet.store.records import Notice, stamp
 
 log = logging.getLogger(__name__)
 
 NOTICE_SECONDS = 3600
 """After this a notice is void, since its `gc` was killed."""
+_RENEW_SECONDS = 60
 
 
-@contextmanager
-def giving_notice(backend: Backend, keys: Iterable[str]) -> Iterator[None]:
-    backend.put(key := f"notices/{stamp()}.json", Notice(keys=tuple(keys)).encode())
+class PostedNotice:
+    """That of a `gc` at work, which calls `confirm` before each batch of deletions."""
+
+    def __init__(self, backend: Backend, keys: Iterable[str]) -> None:
+        self._backend, self._key = backend, f"notices/{stamp()}.json"
+        self._data = Notice(keys=tuple(keys)).encode()
+        self._post()
+
+    def _post(self) -> None:
+        self._posted = time.time()
+        self._backend.put(self._key, self._data)
+
+    def confirm(self) -> None:
+        """Raises unless jobs have been able to read it all along."""
+        if self._backend.get(self._key) != self._data:
+            raise StoreError("`gc` stopped, since its notice was deleted or damaged. Run it again.")
+        age = time.time() - self._posted
+        if age > NOTICE_SECONDS / 2:
+            raise StoreError("`gc` was held up for too long to be safe, and stopped. Run it again.")
+        if age > _RENEW_SECONDS:
+            self._post()
+
+    def close(self) -> None:
+        self._backend.delete([self._key])
+
+
+def in_force(backend: Backend, listed: Listed) -> Notice | None:
+    """None if it has lapsed, gone or been damaged. Then its `gc` deletes no more."""
+    data = backend.get(listed.key) if time.time() - listed.modified < NOTICE_SECONDS else None
     try:
-        yield
-    finally:
-        backend.delete([key])
+        return None if data is None else Notice.decode(data, listed.key)
+    except DamagedError:
+        return None
 
 
 def under_notice(backend: Backend) -> set[str]:
     """Ask before listing records: a notice that is gone by then has taken its records along."""
-    doomed: set[str] = set()
-    for key, _, modified in backend.documents("notices"):
-        if time.time() - modified < NOTICE_SECONDS and (data := backend.get(key)):
-            doomed.update(Notice.decode(data, f"{backend.url}/{key}").keys)
-    return doomed
+    notices = (in_force(backend, listed) for listed in backend.documents("notices"))
+    return {key for notice in notices if notice for key in notice.keys}
+
+
+def wait_for_gc(backend: Backend, is_needed: Callable[[str], bool]) -> None:
+    """Until no notice lists a key that `is_needed`."""
+
+    def is_doomed() -> bool:
+        return any(map(is_needed, under_notice(backend)))
+
+    if is_doomed():
+        log.warning("Waiting for `gc`. If it was killed, delete %s/notices.", backend.url)
+        while is_doomed():
+            time.sleep(1)
 
 
 def claim(backend: Backend, folder: str, ensure: Callable[[], None]) -> None:
@@ -38,13 +74,6 @@ def claim(backend: Backend, folder: str, ensure: Callable[[], None]) -> None:
     A `gc` that gives notice after the first call sees that they are wanted. One that gave notice
     earlier may delete them still, so the second call comes once that has ended.
     """
-
-    def is_doomed() -> bool:
-        return any(key.startswith(f"{folder}/") for key in under_notice(backend))
-
     ensure()
-    if is_doomed():
-        log.warning("Waiting for `gc`. If it was killed, delete %s/notices.", backend.url)
-        while is_doomed():
-            time.sleep(1)
+    wait_for_gc(backend, lambda key: key.startswith(f"{folder}/") and "/reports/" not in key)
     ensure()

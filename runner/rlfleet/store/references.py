@@ -8,7 +8,16 @@ from typing import TypeVar
 from rlfleet.errors import DamagedError
 from rlfleet.store.backend import Backend, in_parallel, is_document
 from rlfleet.store.experiments import slug
-from rlfleet.store.records import Heartbeat, Pointer, Record, Snapshot, StageRecord, Stored
+from rlfleet.store.records import (
+    Embedded,
+    Heartbeat,
+    Pointer,
+    Record,
+    Snapshot,
+    StageRecord,
+    Stored,
+)
+from rlfleet.store.tasks import read_record
 
 Document = TypeVar("Document", bound=Stored)
 
@@ -30,6 +39,10 @@ def folder_of(reference: str) -> str:
 
 def jobs_folder(folder: str) -> str:
     return f"jobs/{folder.removeprefix('experiments/')}"
+
+
+def logs_folder(name: str) -> str:
+    return f"logs/{slug(name)}"
 
 
 def task_of(key: str) -> str:
@@ -54,6 +67,7 @@ class References:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._content = functools.cache(backend.get)
+        self._records: dict[str, Record | None] = {}
 
     def pointers(self) -> list[Pointer]:
         return self._fresh(Pointer, [each.key for each in self._backend.documents("names")])
@@ -86,14 +100,20 @@ class References:
 
     def records(self, keys: Sequence[str]) -> dict[str, Record | None]:
         """By key, with None for one that is damaged, and without those that have vanished."""
-        found: dict[str, Record | None] = {}
-        for key, data in zip(keys, in_parallel(self._content, keys), strict=True):
-            if data is not None:
-                try:
-                    found[key] = Record.decode(data, key)
-                except DamagedError:
-                    found[key] = None
-        return found
+        in_parallel(self._read_record, [key for key in keys if key not in self._records])
+        return {key: self._records[key] for key in keys if key in self._records}
+
+    def _read_record(self, key: str) -> None:
+        if (data := self._backend.get(key)) is None:
+            return
+        try:
+            record = read_record(self._backend, data, key)
+        except DamagedError:
+            self._records[key] = None
+            return
+        # Only what it names is asked for, and a store's contents may not fit in memory.
+        files = {n: file for n, file in record.files.items() if not isinstance(file, Embedded)}
+        self._records[key] = record.model_copy(update={"rows": (), "files": files})
 
     def _fresh(self, kind: type[Document], keys: Sequence[str]) -> list[Document]:
         return [

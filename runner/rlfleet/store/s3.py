@@ -40,7 +40,6 @@ _PASSING_FAULTS = (
 )
 _STALE_KEYS = ("ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired")
 _PASSING_CODES = (
-    *_STALE_KEYS,
     *("IncompleteBody", "RequestTimeout", "RequestTimeTooSkewed", "OperationAborted"),
     *("Throttling", "ThrottlingException", "IDPCommunicationError"),  # from STS, for a pod's keys
 )
@@ -133,7 +132,9 @@ class Bucket(Backend):
             client = None
             try:
                 answer = request(client := self._connect())
-            except _FAULTS as error:
+            except Exception as error:
+                if not isinstance(error, _FAULTS) and not _wants_new_keys(error):
+                    raise
                 problem = f"Cannot {action} {self.url}/{key}: {_cause(error)}"
                 if not self._may_pass(error):
                     raise _refusal(problem) from None
@@ -165,6 +166,8 @@ class Bucket(Backend):
     def _may_pass(self, error: Exception) -> bool:
         if isinstance(error, boto.NoCredentialsError):  # a node's metadata service may be slow
             return self._has_answered
+        if _wants_new_keys(error):
+            return True
         if not isinstance(error, boto.ClientError):
             is_untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error) and not self._has_answered
             return isinstance(error, _PASSING_FAULTS) and not is_untrusted
@@ -206,6 +209,8 @@ def _code(error: Exception) -> str | None:
 
 
 def _wants_new_keys(error: Exception) -> bool:
+    if isinstance(error, RuntimeError):  # botocore's, when a refresh gave it stale keys
+        return "credentials are still expired" in str(error)
     return isinstance(error, boto.NoCredentialsError) or _code(error) in _STALE_KEYS
 
 
