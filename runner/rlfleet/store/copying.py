@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from rlfleet.errors import DamagedError, InputError, StoreError
 from rlfleet.store.backend import in_parallel, is_document
 from rlfleet.store.experiments import StoredExperiment, slug
-from rlfleet.store.notices import wait_for_gc
+from rlfleet.store.notices import as_noticed, wait_for_gc
 from rlfleet.store.records import File, Pointer, Record
 from rlfleet.store.references import (
     References,
@@ -39,6 +39,8 @@ def copy_experiment(source: Store, experiment: StoredExperiment, target: Store) 
     if source.url == target.url:
         raise InputError(f"{target.url} is the store that holds the experiment. Name another.")
     copier = _Copier(source, experiment, target)
+    copier.copy_missing()
+    copier.copy_changing()
     while copier.copy_missing():
         pass
     if source.backend.get(f"{experiment.folder}/snapshot.json") is None:
@@ -65,12 +67,13 @@ class _Copier:
         self._figures = [k for k in keys if page and k.startswith(page.removesuffix(PAGE))]
         name, digest = experiment.snapshot.name, experiment.snapshot.hash
         self._pointer = f"names/{slug(name)}.json", Pointer(name=name, hash=digest).encode()
-        self._changing = [*map(jobs_folder, snapshots), logs_folder(name)]
+        beats = [each for folder in snapshots for each in backend.documents(jobs_folder(folder))]
+        self._beats = [each.key for each in sorted(beats, key=lambda each: each.modified)]
+        self._logs_folder = logs_folder(name)
 
         named = [file for record in self._records.values() for file in record.all_files()]
-        self._wanted = {file.key for file in (*self._files, *named)}
-        self._wanted |= {*self._plans, *self._records, *self._figures}
-        self._passes = 0
+        wanted = [*self._plans, *self._records, *self._figures, *self._beats]
+        self._wanted = {*wanted, *(as_noticed(file.key) for file in (*self._files, *named))}
 
     def _find_records(self, references: References, tasks: set[str]) -> dict[str, Record]:
         """Results; and for a task without one, its failures and resume points."""
@@ -88,7 +91,7 @@ class _Copier:
         return {key: record for key, record in (results | others).items() if record}
 
     def copy_missing(self) -> bool:
-        """Returns whether the target may have changed, and so needs another look."""
+        """Returns whether anything was."""
         target, before = self._target.backend, len(self.copied.sizes)
         wait_for_gc(target, self._wanted.__contains__)
         self._present = set(target.keys_in({"/".join(key.split("/")[:2]) for key in self._wanted}))
@@ -97,21 +100,20 @@ class _Copier:
         in_parallel(self._key, self._plans)
         in_parallel(self._record, list(self._records))
         in_parallel(self._key, [key for key in self._figures if key != self._page])
-        if self._page:
-            self._key(self._page)
-        if not self._passes:
-            self._copy_changing()
-            target.put(*self._pointer)
-        self._passes += 1
-        return self._passes == 1 or len(self.copied.sizes) > before
+        for key in filter(None, (self._page, *self._beats)):  # the heartbeat written last counts
+            self._key(key)
+        return len(self.copied.sizes) > before
 
-    def _copy_changing(self) -> None:
-        """Heartbeats and logs, which are overwritten as a job goes."""
-        for folder in self._changing:
-            # The oldest first, since the heartbeat that was written last counts.
-            for each in sorted(self._source.backend.listing(folder), key=lambda e: e.modified):
-                if (data := self._source.backend.get(each.key)) is not None:
-                    self._target.backend.put(each.key, data)
+    def copy_changing(self) -> None:
+        """What is overwritten as jobs go: their heartbeats and logs, and the name's pointer."""
+        source, target = self._source.backend, self._target.backend
+        for key in self._beats:
+            if (data := source.get(key)) is not None and data != target.get(key):
+                self._put(key, data)
+        sizes = {each.key: each.size for each in target.listing(self._logs_folder)}
+        logs = source.listing(self._logs_folder)
+        in_parallel(self._key, [each.key for each in logs if each.size > sizes.get(each.key, -1)])
+        target.put(*self._pointer)
 
     def _file(self, file: File) -> None:
         if file.key not in self._present:

@@ -213,7 +213,7 @@ class StoredExperiment:
         if not found or len(listing) == 1 or not (found.lost or found.state == "interrupted"):
             return found
         jobs = self.heartbeats() or [found]
-        finished = [each for each in jobs if each.state in ("done", "failed")]
+        finished = [each for each in jobs if each.state == "done"]
         if finished and all(in_parallel(self.has_ended, self.snapshot.stage_names)):
             return max(finished, key=lambda each: each.time)
         return found if found.lost else jobs[-1]

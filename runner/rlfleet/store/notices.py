@@ -15,12 +15,17 @@ NOTICE_SECONDS = 3600
 _RENEW_SECONDS = 60
 
 
+def as_noticed(key: str) -> str:
+    """How a notice lists a key: an attempt's many files go by their folder."""
+    return "/".join(key.split("/")[:3]) if key.startswith(("files/", "resume/")) else key
+
+
 class PostedNotice:
     """That of a `gc` at work, which calls `confirm` before each batch of deletions."""
 
     def __init__(self, backend: Backend, keys: Iterable[str]) -> None:
         self._backend, self._key = backend, f"notices/{stamp()}.json"
-        self._data = Notice(keys=tuple(keys)).encode()
+        self._data = Notice(keys=tuple(dict.fromkeys(map(as_noticed, keys)))).encode()
         self._post()
 
     def _post(self) -> None:
@@ -51,7 +56,7 @@ def in_force(backend: Backend, listed: Listed) -> Notice | None:
 
 
 def under_notice(backend: Backend) -> set[str]:
-    """Ask before listing records: a notice that is gone by then has taken its records along."""
+    """Ask before reading records: a notice that is gone by then has taken its records along."""
     notices = (in_force(backend, listed) for listed in backend.documents("notices"))
     return {key for notice in notices if notice for key in notice.keys}
 

@@ -30,8 +30,8 @@ class Tasks:
 
     def finished(self, ids: Collection[str]) -> dict[str, Record]:
         """The results that a job may take up, for those tasks that have one."""
-        doomed = under_notice(self._backend)
         by_task = self._keys("results", ids).items()
+        doomed = under_notice(self._backend) if by_task else ()
         return self._first_readable(
             {task: [key for key in keys if key not in doomed] for task, keys in by_task}
         )
@@ -56,8 +56,8 @@ class Tasks:
 
     def resume_points(self, task: str) -> Iterator[Record]:
         """The furthest first. Their files have not been checked."""
-        doomed = under_notice(self._backend)
         keys = self._keys("points", [task], newest_first=True).get(task, [])
+        doomed = under_notice(self._backend) if keys else ()
         return self._readable(key for key in keys if key not in doomed)
 
     def conclude(self, record: Record) -> None:
