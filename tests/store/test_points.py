@@ -36,7 +36,9 @@ def test_each_point_reads_back_as_it_was_saved_from_few_pages(store):
         pages = {name for name in point.files if name.startswith("page/")}
         assert (point.step, point.agents) == (step, (agent,))
         assert {name: point.files[name] for name in point.files.keys() - pages - {"curve"}} == named
-        assert decode_columns(opened.read(point.files["curve"]))["loss"] == [r["loss"] for r in rows]
+        assert decode_columns(opened.read(point.files["curve"]))["loss"] == [
+            r["loss"] for r in rows
+        ]
         assert len(pages) <= math.log2(step)
     needed = {file.key for each in opened.tasks.resume_points("task") for file in each.all_files()}
     stored = set(opened.backend.keys("resume"))
