@@ -12,9 +12,12 @@ from pydantic import (
     Field,
     PlainValidator,
     ValidationError,
+    ValidationInfo,
     WithJsonSchema,
+    field_validator,
 )
 
+from rlfleet import limits
 from rlfleet.errors import NO_VALUE, FieldPath, Mistake, suggest
 
 Json = dict[str, Any]
@@ -26,11 +29,13 @@ PER_MEMBER = "per member"
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")
+    if isinstance(value, float) and 2**63 <= value < math.inf:
+        return int(value)  # which pydantic would not do, and so could not name the limit
     if not isinstance(value, str):
         return value
     for parse in (int, float):
         try:
-            return parse(value)
+            return _number(parse(value))
         except ValueError:
             continue
     raise ValueError("should be a number")
@@ -83,6 +88,16 @@ class Settings(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+
+    @field_validator("*")
+    @classmethod
+    def _within_limit(cls, value: Any, info: ValidationInfo) -> Any:
+        most = limits.WHOLE_NUMBERS.get(name := str(info.field_name))
+        if most and any(isinstance(each, int) and each > most for each in as_list(value)):
+            ours = [each for each in cls.__mro__ if each.__module__.startswith("rlfleet.")]
+            if any(name in getattr(each, "model_fields", ()) for each in ours):  # not a plug-in's
+                raise ValueError(f"is past the limit of {most:,}")
+        return value
 
     @classmethod
     def parse(cls, data: Any) -> Self:
