@@ -82,6 +82,35 @@ def test_a_broken_list_is_refused_with_its_line(data, options, message):
         edges(data, **options)
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("target,weight\n2,0.5\n3,1.5", "file:1: .* has no `source` column"),
+        ("target,weight\n2,4\n3,7", "file:1: .* has no `source` column"),
+        ("Target\tWeight\nAnn\t0.5\nBo\t2", "file:1: .* has no `source` column"),
+        ("Id,Target,Weight\n0,2,1\n1,3,1", "file:1: .* has no `source` column"),
+        (",target,weight\n0,2,1\n1,3,1", "file:1: .* has no `source` column"),
+        ("source;weight\n2;0,5\n3;1,5", "file:1: .* has no `target` column"),
+        ("# a comment\nfrom type year\n1 a 2020", "file:2: .* has no `target` column"),
+        ("v,w\n2,4\n3,7", "has no `source` or `target` column"),
+        ("ziel,gewicht\n2,0.5\n3,1.5", "file:2: .* one id and a weight"),
+        ("2 0.5\n3 1.5\n4 2.5", "file:1: .* one id and a weight"),
+        ("1 2 0.5\n2 3 0.5\n4 0.5\n3 1 2", "file:3: .*'0.5'"),
+        ('"from" "to"\n"1" 5 6\n"2" 6 7\n"3" 7 5', "file:1: the header names 2 of 3 columns"),
+    ],
+)
+def test_no_other_column_is_taken_for_a_missing_one(text, message):
+    with pytest.raises(InputError, match=message):
+        edges(text.encode())
+
+
+def test_ids_and_headers_that_only_resemble_those():
+    assert edges(b"user,target,weight\n1,2,0.5") == edges(b"source,friend\n1,2") == [(1, 2)]
+    assert edges(b"0704.0001 0704.0002") == [("0704.0001", "0704.0002")]
+    assert edges(b"1 0.5", header=False) == [("1", "0.5")]
+    assert edges(b"height weight", header=False) == [("height", "weight")]
+
+
 def test_a_list_that_unpacks_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr("rlfleet.stages.influence.edge_list._UNPACKED_BYTES", 1 << 20)
     with pytest.raises(InputError, match="limit of 1 MiB"):
@@ -132,6 +161,29 @@ def test_a_large_file_goes_through_the_store(store, tmp_path):
     (tmp_path / "chain.txt").unlink()
     assert run(bundled, store).reused == 1
     assert rlfleet.results("study", "sources", store)[0]["spread_mean"] == 30_001
+
+
+def test_one_file_read_in_two_ways_has_two_labels(store, tmp_path):
+    (tmp_path / "star.txt").write_text("1 2\n3 2\n4 2\n")
+    graphs = [{"edges": "star.txt", "directed": True}, {"edges": "star.txt"}]
+    run(write_spec(tmp_path, influence(graph=graphs, p=1, k=1, methods="degree")), store)
+    spreads = {r["graph"]: r["spread_mean"] for r in rlfleet.results("study", "sources", store)}
+    assert spreads == {"star.txt (directed)": 2, "star.txt": 4}
+
+
+def test_validation_neither_builds_nor_unpacks_a_graph(store, tmp_path, monkeypatch):
+    (tmp_path / "plain.txt").write_text(CLEAN)
+    (tmp_path / "packed.gz").write_bytes(SAVED["gzip"])
+    large = {"barabasi_albert": {"nodes": 1e7, "edges_per_node": 2}}
+    graphs = [{"edges": "plain.txt"}, {"edges": "packed.gz"}]
+    with monkeypatch.context() as patch:
+        patch.setattr("rlfleet.stages.influence.graph.Graph.of", None)
+        patch.setattr("gzip.GzipFile", None)
+        load_here(write_spec(tmp_path, influence(graph=[*graphs, large], sources=[4])), None)
+    with pytest.raises(InputError, match=r"plain\.txt: sources = '4' is not a node"):
+        run(write_spec(tmp_path, influence(graph=graphs, sources=[4])), store)
+    (tmp_path / "plain.txt").write_text("target,weight\n2,0.5")
+    assert "no `source`" in refusal(write_spec(tmp_path, influence(graph=graphs, sources=[2])))
 
 
 def test_impossible_settings_are_refused():

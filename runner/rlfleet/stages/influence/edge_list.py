@@ -21,17 +21,24 @@ from rlfleet.state import Array
 from rlfleet.text import decode
 
 _UNPACKED_BYTES = 512 << 20
+_OPENING_BYTES, _OPENING_ROWS = 1 << 16, 20
+_GZIP = b"\x1f\x8b"
 _ADVICE = "Start the line with # if it is not an edge."
 _NUMBER = re.compile(r"[-+]?[0-9]{1,18}(\.0*|(\.[0-9]{1,30})?[eE]\+?[01]?[0-9])?")
 _NO_VALUE = re.compile(r"n/?a|nan|<na>|null|none|-?inf|[-?.]|#.*", re.IGNORECASE)
 _CELL_ERROR = r"#(N/A|REF!|DIV/0!|VALUE!|NAME\?|NUM!|NULL!)"
 _COMMENT = re.compile(rf"\s*(?!{_CELL_ERROR})(#|%|sep=)")
+_FRACTION = re.compile(r"[-+]?([0-9]*[.,][0-9]+([eE][-+]?[0-9]+)?|[0-9]+[eE]-[0-9]+)")
 _DECIMAL_COMMA = re.compile(r"(?![1-9][0-9]{0,2},[0-9]{3}$)[0-9]+,[0-9]+")  # 1,500 is ambiguous
 
 _SUFFIX = r"[ _.-]?(node)?[ _.-]?(id)?"
 _SOURCE = re.compile(rf"(source|src|from){_SUFFIX}", re.IGNORECASE)
 _TARGET = re.compile(rf"(target|dst|dest|destination|to){_SUFFIX}", re.IGNORECASE)
 _WEIGHT = re.compile(r"weights?", re.IGNORECASE)
+_OF_AN_EDGE = re.compile(
+    r"(edge[ _.-]?)?(weights?|w|p|prob|probability|value|cost|count|rating|type|time|timestamp)",
+    re.IGNORECASE,
+)
 _COLUMN_NAME = re.compile(
     rf"{_SOURCE.pattern}|{_TARGET.pattern}|(start|head|end|tail|node|vertex|id){_SUFFIX}"
     r"|(node|vertex|id)[ _-]?[12ab]",
@@ -45,10 +52,9 @@ def read_edges(
     data: bytes, source: str, *, directed: bool, weighted: bool = False, header: bool | None = None
 ) -> Graph:
     """Each line is two ids, and perhaps a weight, unless a header names other columns for them."""
-    text = unicodedata.normalize("NFC", decode(_unpacked(data, source), source))
     numbers: dict[str, int] = {}
     lines, ends, weights = array.array("q"), array.array("q"), array.array("d")
-    for line, fields in _edge_rows(_rows(text.replace("\xa0", " ")), header):
+    for line, fields in _edge_rows(_rows(_text(data, source)), header, source):
         if len(fields) < 2 or not (fields[0] and fields[1]):
             raise InputError(
                 f"{source}:{line}: expected two node ids, but found {fields[:2]}. {_ADVICE}"
@@ -70,7 +76,31 @@ def read_edges(
         raise InputError(
             f"{source}:{lines[stray]}: most ids are numbers, but found {found}. {_ADVICE}"
         )
+    elif header is None and (stray := _first_weight_among_ids(ids, whole, indices)) is not None:
+        found = [ids[index] for index in indices[stray]]
+        raise InputError(
+            f"{source}:{lines[stray]}: expected two node ids, but {found} looks like one id and a "
+            "weight. Add the missing column or, if they are ids, set `header` to true or false."
+        )
     return Graph.of(ids, indices, np.array(weights) if weighted else None, directed)
+
+
+def check_opening(data: bytes, source: str, header: bool | None) -> None:
+    """Finds what is wrong with the columns, in a time that does not grow with the file."""
+    if data.startswith(_GZIP):
+        return
+    try:
+        text = _text(data[:_OPENING_BYTES], source)
+    except InputError:
+        if len(data) > _OPENING_BYTES:  # perhaps cut within a character
+            return
+        raise
+    next(_edge_rows(_rows(text), header, source), None)
+
+
+def _text(data: bytes, source: str) -> str:
+    text = decode(_unpacked(data, source), source)
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 def _whole_number(text: str) -> int | None:
@@ -91,7 +121,17 @@ def _first_stray(ids: list[str], edges: Array) -> int | None:
     return int(strays[0]) if len(strays) else None
 
 
-def _edge_rows(rows: Iterator[Row], header: bool | None) -> Iterator[Row]:
+def _first_weight_among_ids(ids: list[str], whole: list[int | None], edges: Array) -> int | None:
+    """The first row with a fraction, if one column has whole numbers below any header."""
+    is_whole = np.array([each is not None for each in whole])
+    if not is_whole[edges[len(edges) > 1 :]].all(axis=0).any():
+        return None
+    is_fraction = np.array([bool(_FRACTION.fullmatch(each)) for each in ids]) & ~is_whole
+    strays = np.flatnonzero(is_fraction[edges].any(axis=1))
+    return int(strays[0]) if len(strays) else None
+
+
+def _edge_rows(rows: Iterator[Row], header: bool | None, source: str) -> Iterator[Row]:
     """Without the header, and with the source, the target and the weight first."""
     opening = list(itertools.islice(rows, 2))
     if opening[1:] and opening[0][1][0] == "" and len(opening[0][1]) > 2:
@@ -101,15 +141,53 @@ def _edge_rows(rows: Iterator[Row], header: bool | None) -> Iterator[Row]:
     if not opening:
         return
     names, columns = opening[0][1], _named_columns(opening)
+    if not columns and header is not False:
+        _check_first_names(opening[0], source)
     if header is None:
         header = bool(columns) or _is_header(opening)
     if not header:
         yield from itertools.chain(opening, rows)
         return
+    opening += itertools.islice(rows, _OPENING_ROWS)
+    _check_not_numbered(opening, source)
     for line, fields in itertools.chain(opening, rows):
         if fields != names:  # files that were joined repeat their header
             padded = fields + [""] * (len(names) + 1 - len(fields))
             yield line, [padded[index] for index in columns] or fields
+
+
+def _check_first_names(header: Row, source: str) -> None:
+    """Without both a source and a target by name, the first two columns must pass for them."""
+    line, names = header
+    if len(names) < 2 or any(map(_NUMBER.fullmatch, names[:2])):
+        return
+    has_source, has_target = (any(map(role.fullmatch, names)) for role in (_SOURCE, _TARGET))
+    if has_source and has_target:
+        return
+    not_nodes = any(_OF_AN_EDGE.fullmatch(name) for name in names[:2])
+    edge_numbers = (has_source or has_target) and names[0].lower() in ("id", "index")
+    misplaced = has_source != bool(_SOURCE.fullmatch(names[0]))
+    misplaced |= has_target != bool(_TARGET.fullmatch(names[1]))
+    if not_nodes or edge_numbers or misplaced:
+        missing = [n for n, has in (("`source`", has_source), ("`target`", has_target)) if not has]
+        raise InputError(
+            f"{source}:{line}: the header {names} has no {' or '.join(missing)} column. Name the "
+            "columns of the two ends `source` and `target`, or say `header: false` if this line "
+            "is an edge."
+        )
+
+
+def _check_not_numbered(opening: list[Row], source: str) -> None:
+    """R writes each row's number first, and leaves that column out of the header."""
+    (line, names), *rows = opening
+    if len(rows) > 2 and all(
+        len(fields) == len(names) + 1 and fields[0] == str(number)
+        for number, (_, fields) in enumerate(rows, 1)
+    ):
+        raise InputError(
+            f"{source}:{line}: the header names {len(names)} of {len(names) + 1} columns, and the "
+            "first may only number the rows. Name them all, with `source` and `target` among them."
+        )
 
 
 def _named_columns(opening: list[Row]) -> list[int]:
@@ -129,7 +207,7 @@ def _named_columns(opening: list[Row]) -> list[int]:
 def _unpacked(data: bytes, source: str) -> bytes:
     if data.startswith(b"PK\3\4"):
         raise InputError(f"{source} is a zip file or a workbook. Save it as CSV, or as plain text.")
-    if not data.startswith(b"\x1f\x8b"):
+    if not data.startswith(_GZIP):
         return data
     try:
         data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(_UNPACKED_BYTES + 1)

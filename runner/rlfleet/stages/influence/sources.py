@@ -1,11 +1,14 @@
 """Where a graph comes from: a file, or one of NetworkX's generators."""
 
 import functools
+import math
+from abc import abstractmethod
 from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
+from rlfleet import limits
 from rlfleet.settings import Count, Fraction, Natural, Settings
 from rlfleet.stages.influence.edge_list import read_edges
 from rlfleet.stages.influence.graph import Graph
@@ -17,10 +20,24 @@ class Generated(Settings):
     seed: Natural = 0
     """Of the generator."""
 
+    @property
+    @abstractmethod
+    def expected_edges(self) -> float: ...
+
+    @model_validator(mode="after")
+    def _few_enough_edges(self) -> Self:
+        if (edges := self.expected_edges) > limits.GRAPH_EDGES:
+            raise ValueError(f"has {edges:,.0f} edges, past the limit of {limits.GRAPH_EDGES:,}")
+        return self
+
 
 class BarabasiAlbert(Generated):
     edges_per_node: Count
     """From each new node."""
+
+    @property
+    def expected_edges(self) -> float:
+        return (self.nodes - self.edges_per_node) * self.edges_per_node
 
     @model_validator(mode="after")
     def _enough_nodes(self) -> Self:
@@ -33,12 +50,20 @@ class ErdosRenyi(Generated):
     probability: Fraction
     """Of each edge."""
 
+    @property
+    def expected_edges(self) -> float:
+        return math.comb(self.nodes, 2) * self.probability
+
 
 class WattsStrogatz(Generated):
     neighbours: Count
     """Of each node in the ring."""
     probability: Fraction
     """Of rewiring each edge."""
+
+    @property
+    def expected_edges(self) -> float:
+        return self.nodes * (self.neighbours // 2)
 
     @model_validator(mode="after")
     def _enough_nodes(self) -> Self:
@@ -81,8 +106,16 @@ class GraphSource(Settings):
         return self.barabasi_albert or self.erdos_renyi or self.watts_strogatz
 
     def __str__(self) -> str:
+        """A label that differs wherever the graph can."""
         if self.edges:
-            return self.edges
+            options = {
+                "directed": self.directed,
+                "weighted": self.weighted,
+                "with a header": self.header,
+                "without a header": self.header is False,
+            }
+            read_as = ", ".join(name for name, holds in options.items() if holds)
+            return f"{self.edges} ({read_as})" if read_as else self.edges
         ((kind, settings),) = self.model_dump(include=self.changed().keys() - {"header"}).items()
         return f"{kind}({', '.join(f'{key}={value}' for key, value in settings.items())})"
 

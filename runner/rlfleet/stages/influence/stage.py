@@ -10,6 +10,7 @@ from rlfleet.hashing import sha256
 from rlfleet.registry import require
 from rlfleet.settings import Count, Fraction, Json, Natural, Positive, Settings, as_list
 from rlfleet.stages.base import Context, Outline, Scope, Stage
+from rlfleet.stages.influence.edge_list import check_opening
 from rlfleet.stages.influence.sources import GraphSource, load_graph
 from rlfleet.stages.tasks import Task
 
@@ -90,17 +91,29 @@ class Influence(Stage):
             elif source.edges and scope.files.available(source.edges):
                 with within("graph", "edges"):
                     try:
-                        ids = load_graph(source, scope.files.read(source.edges)).ids
+                        check_opening(scope.files.read(source.edges), source.edges, source.header)
                     except InputError as error:
                         raise Mistake(str(error)) from None
-                self._check_nodes(ids)
         return ()
 
     def _check_nodes(self, ids: Sequence[object]) -> None:
         if self.k > len(ids) and (self.methods or self.correlation):
             raise Mistake(f"is more than the graph's {len(ids):,} nodes", ("k",), self.k)
-        if self.sources and (unknown := set(map(str, self.sources)) - set(map(str, ids))):
+        unknown = set(map(str, self.sources))
+        if isinstance(ids, range):
+            unknown -= {str(int(each)) for each in unknown if each.isdecimal() and int(each) in ids}
+        elif unknown:
+            unknown.difference_update(map(str, ids))
+        if unknown:
             raise Mistake("is not a node of the graph", ("sources",), min(unknown))
+
+    def _check_file(self, source: GraphSource, data: bytes) -> None:
+        """Not in `check`, since reading a large graph takes seconds and gigabytes."""
+        try:
+            self._check_nodes(load_graph(source, data).ids)
+        except Mistake as mistake:
+            key, value, problem = mistake.path[0], mistake.value, mistake.problem
+            raise InputError(f"{source.edges}: {key} = {value!r} {problem}.") from None
 
     def _work(self) -> dict[str, set[str]]:
         """By method, the settings that decide its row, so that adding one reuses the others."""
@@ -124,6 +137,8 @@ class Influence(Stage):
         tasks = []
         for source in self.graph:
             data = context.scope.files.read(source.edges) if source.edges else b""
+            if source.edges:
+                self._check_file(source, data)
             graph: Json = source.changed() | ({"edges": sha256(data)} if data else {})
             for method, deciding in self._work().items():
                 settings = {k: v for k, v in self.changed().items() if k in deciding | {"seed"}}
