@@ -12,6 +12,7 @@ from rlfleet.errors import InputError, Mistake
 from rlfleet.launch import load_here
 from rlfleet.spec.experiment import load_experiment
 from rlfleet.stages.train.literals import parse_literal
+from rlfleet.stages.train.zoo import tuned_for
 from tests.support.processes import write_spec
 from tests.support.programs import path_in
 from tests.support.studies import refusal, study
@@ -77,6 +78,33 @@ def test_another_version_of_the_task_serves_with_a_notice_and_its_wrappers(tmp_p
     found = variant(spec_using(tmp_path, ZOO.encode(), env="CartPole-v1", steps=7))
     assert "using 'CartPole-v0'" in caplog.text
     assert (found.steps, found.env.wrappers[0].kwargs) == (7, {"max_episode_steps": 9})
+
+
+DEFAULT = "default: {n_timesteps: 1000000}\n"
+
+
+@pytest.mark.parametrize(
+    ("env", "entry"),
+    [
+        ("gymnasium:Pendulum-v1", "Pendulum-v1"),
+        ("gymnasium:Pendulum-v1", "Pendulum-v0"),
+        ("Pendulum-v1", "gymnasium:Pendulum-v1"),
+        ("tests.support.problems:Aim", "Aim"),
+        ("ale_py:ALE/Pong-v5", "atari"),
+        ("gym/Pendulum-v1", "Pendulum-v1"),
+    ],
+)
+def test_where_a_task_is_found_is_no_part_of_its_name(env, entry):
+    zoo = f"{DEFAULT}{entry}: {{n_timesteps: 200}}".encode()
+    assert tuned_for(env, zoo, "zoo.yml").steps == 200
+
+
+@pytest.mark.parametrize("entry", ["pendulum-v1", "Pendulum_v1", "mine/Pendulum-v1", "Pendulum v1"])
+def test_a_misspelt_entry_does_not_lose_to_the_default(entry):
+    zoo = f"{DEFAULT}{entry}: {{n_timesteps: 200}}".encode()
+    with pytest.raises(Mistake, match=f"Did you mean '{entry}'"):
+        tuned_for("Pendulum-v1", zoo, "zoo.yml")
+    assert tuned_for("Acrobot-v1", zoo, "zoo.yml").steps == 1_000_000
 
 
 def test_the_file_is_inlined_so_that_the_spec_stands_alone(tmp_path):

@@ -3,7 +3,7 @@
 import functools
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -86,21 +86,46 @@ def _entries(data: bytes, source: str) -> dict[str, Document]:
 
 
 def _entry_for(env_id: str, entries: list[str], source: str) -> str:
-    from rlfleet.envs.catalogue import is_atari
+    from rlfleet.envs.families import is_atari
 
-    def unversioned(name: str) -> str:
-        return re.sub(r"-v\d+$", "", name)
+    def matching(part: Callable[[str], str]) -> list[str]:
+        return [name for name in entries if part(str(name)) == part(env_id)]
 
     if env_id in entries:
         return env_id
-    if "atari" in entries and is_atari(env_id):
+    if len(same := matching(_registered)) > 1 and _registered(env_id) not in same:
+        raise InputError(
+            f"{source} has {' and '.join(same)}. Name the one for {env_id} exactly so."
+        )
+    if same:
+        return min(same, key=len)
+    if "atari" in entries and is_atari(_registered(env_id)):
         return "atari"
-    nearest = [name for name in entries if unversioned(name) == unversioned(env_id)]
-    nearest = nearest or [name for name in entries if name == "default"]
+    nearest = matching(_unversioned)
+    # An entry that was meant for this task must not lose to the default by its spelling.
+    if not (nearest or matching(_letters)) and "default" in entries:
+        nearest = ["default"]
     if not nearest:
-        raise InputError(f"{source} has no entry for {env_id}. {suggest(env_id, entries)}")
+        hint = suggest(env_id, matching(_letters) or map(str, entries))
+        raise InputError(f"{source} has no entry for {env_id}. {hint}")
     log.warning("%s has no entry for %s: using '%s'.", source, env_id, nearest[-1])
     return nearest[-1]
+
+
+def _registered(env_id: str) -> str:
+    """Without `module:` or `gym/`, which only say where to find it."""
+    from rlfleet.envs.families import OLD_GYM
+
+    return env_id.rpartition(":")[2].removeprefix(OLD_GYM)
+
+
+def _unversioned(env_id: str) -> str:
+    return re.sub(r"-v\d+$", "", _registered(env_id))
+
+
+def _letters(env_id: str) -> str:
+    """Without a namespace, a version, case or punctuation."""
+    return re.sub(r"^.*[/:]|[\W_]v\d+\s*$|[\W_]", "", env_id.casefold())
 
 
 def _translated(document: Document, entry: str) -> Tuned:
