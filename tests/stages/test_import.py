@@ -8,6 +8,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
@@ -32,6 +33,21 @@ class Tiles(Quiz):
 
     observation_space = gymnasium.spaces.Dict(map=gymnasium.spaces.Box(0, 9, (5, 5, 1), np.uint8))
     action_space = gymnasium.spaces.Discrete(3)
+
+
+class Lever(Quiz):
+    """Of the actions -1, 0 and 1, the last earns 1. It shows 1 or 2, from a space of 1 to 3."""
+
+    action_space = gymnasium.spaces.Discrete(3, start=-1)
+    observation_space = gymnasium.spaces.Dict(
+        dial=gymnasium.spaces.Box(-1, 1, (2,)), lamp=gymnasium.spaces.Discrete(3, start=1)
+    )
+
+    def ask(self):
+        return {"dial": np.zeros(2, np.float32), "lamp": 1 + int(self.np_random.integers(2))}
+
+    def mark(self, action):
+        return action == 1
 
 
 class OwnExtractor(FlattenExtractor):
@@ -164,17 +180,80 @@ def test_shared_layers_of_old_versions_and_a_repacked_file(store):
         (PICTURE_IN_DICT, "MultiInputPolicy", {"norm_obs_keys": ["clock"]}),
     ],
 )
-def test_statistics_need_consent_and_are_then_applied(env, policy, options, store, caplog):
+def test_statistics_need_consent_and_are_then_applied(env, policy, options, store):
     normalised = VecNormalize(DummyVecEnv([lambda: make_env(EnvSpec.parse(env))]), **options)
     model = saved(PPO, policy, normalised, {"n_steps": 64, "n_epochs": 1})
     model.learn(64).save("model.zip")
     normalised.save("statistics.pkl")
 
-    run(study(agents=importing(env)), store)
-    assert "model.zip was trained under VecNormalize" in caplog.text
+    assert "was trained under VecNormalize" in refusal(study(agents=importing(env)))
     assert "allow_pickle" in refusal(study(agents=importing(env, vecnormalize="statistics.pkl")))
     run(study(agents=importing(env, vecnormalize="statistics.pkl", allow_pickle=True)), store)
     assert assert_same_actions(model, store, normalised.normalize_obs, env)["step"] == 64
+
+
+def test_an_agent_whose_rewards_alone_were_scaled_needs_no_statistics(store):
+    scaled = VecNormalize(DummyVecEnv([lambda: gymnasium.make("Pendulum-v1")]), norm_obs=False)
+    model = saved(A2C, env=scaled)
+    model.learn(5).save("model.zip")
+    run(study(agents=importing("Pendulum-v1", raw_observations=True)), store)
+    assert_same_actions(model, store, env="Pendulum-v1")
+
+
+def test_the_start_of_a_discrete_space_is_ignored_as_the_original_does(store):
+    model, env = PPO("MultiInputPolicy", Lever(), seed=0, device="cpu"), f"{__name__}:Lever"
+    model.policy.action_net.bias.data[1] = 1
+    model.save("model.zip")
+    stages = {"agents": importing(env), "final": {"evaluate": {"agents": "agents"}}}
+    run(study(**stages), store)
+    (row,) = rlfleet.results("study", "final", store)
+    assert row["return_mean"] == 1
+
+    agent = rlfleet.load_policy("study", "agents", row["run"], store=store)
+    assert (
+        command(
+            "export", "study", "agents", row["run"], "--store", store, "--output", "a.onnx"
+        ).status
+        == 0
+    )
+    exported = onnxruntime.InferenceSession("a.onnx")
+    for lamp in (1, 2):
+        seen = {"dial": np.float32([0.3, -0.5]), "lamp": lamp}
+        batch = {f"observation.{key}": np.array([value]) for key, value in seen.items()}
+        assert agent.predict(seen) == exported.run(None, batch)[0][0] == 1
+        original = model.policy.get_distribution(model.policy.obs_to_tensor(seen)[0]).distribution
+        outputs = torch.from_numpy(agent.activations([seen])[-1])
+        torch.testing.assert_close(outputs.softmax(1), original.probs, atol=1e-6, rtol=0)
+
+    more = {"train": {"init": {"agents": "agents"}, "steps": 1}}
+    (failure,) = run(study(**stages, more=more), store, may_fail=True).failures
+    assert "ignores the `start` of its action space" in failure.cause
+
+
+def with_variables(member, variables):
+    torch.save(variables, buffer := io.BytesIO())
+    return lambda files: without("pytorch_variables.pth")(files) | {member: buffer.getvalue()}
+
+
+def without(member):
+    return lambda files: {name: content for name, content in files.items() if name != member}
+
+
+FIXED_ENTROPY = {"log_ent_coef": None, "ent_coef_tensor": torch.tensor(0.1)}
+OLD_FILES = {
+    "an unused variable": with_variables("pytorch_variables.pth", FIXED_ENTROPY),
+    "tensors.pth": with_variables("tensors.pth", FIXED_ENTROPY),
+    "no variables": without("pytorch_variables.pth"),
+    "a device": with_data(policy_kwargs={"net_arch": [8], "use_sde": False, "device": "cpu"}),
+}
+
+
+@pytest.mark.parametrize("quirk", OLD_FILES)
+def test_old_files_import_as_they_load_in_stable_baselines3(quirk, store):
+    saved(SAC, env="Pendulum-v1", settings=SMALL_BUFFER | network(net_arch=[8]) | {"ent_coef": 0.1})
+    rewritten(OLD_FILES[quirk])
+    run(study(agents=importing("Pendulum-v1")), store)
+    assert_same_actions(SAC.load("model.zip", device="cpu"), store, env="Pendulum-v1")
 
 
 @pytest.mark.parametrize(

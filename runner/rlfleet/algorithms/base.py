@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlfleet.algorithms.fidelity import check_parent, check_trained
 from rlfleet.algorithms.policy import Agents
 from rlfleet.algorithms.settings.base import AlgorithmSettings
 from rlfleet.envs.learning_signals import learning_signals
@@ -17,9 +18,9 @@ from rlfleet.envs.make import is_batched, make_simulator
 from rlfleet.envs.spec import EnvSpec
 from rlfleet.envs.spread import Spread
 from rlfleet.envs.training import EpisodeTally, TrainingEnvs, Transition
-from rlfleet.errors import RlfleetError
+from rlfleet.errors import InputError
 from rlfleet.seeding import Streams
-from rlfleet.settings import scheduled
+from rlfleet.settings import as_list, scheduled
 from rlfleet.state import Array, Composite, State
 
 S = TypeVar("S", bound=AlgorithmSettings, covariant=True)
@@ -89,6 +90,8 @@ class Algorithm(Composite, ABC, Generic[S]):
     Settings: ClassVar[type[AlgorithmSettings]]
     tally: EpisodeTally
     """The training episodes, for the curve."""
+    training_only: ClassVar[tuple[str, ...]] = ()
+    """How the names begin of its own weights in `agents` that have no part in acting."""
 
     def __init__(self, cohort: Cohort[S]) -> None:
         self.cohort = cohort
@@ -118,6 +121,12 @@ class Algorithm(Composite, ABC, Generic[S]):
         tensors = [w.detach() for each in self.agents().values() for w in each.weights.values()]
         sums = torch.stack([tensor.reshape(len(tensor), -1).sum(1) for tensor in tensors])
         return sums.isfinite().all(dim=0).cpu().numpy()
+
+    def check_agents(self) -> None:
+        """Refuses to go on if checkpoints would not act as the agents do."""
+        if not type(self).__module__.startswith("rlfleet."):
+            for agents in self.agents().values():
+                check_trained(agents, tuple(as_list(self.training_only)))
 
     def start_from(self, member: int, parent: State) -> None:
         """Takes over the weights of another agent, as far as it has them, before training."""
@@ -198,11 +207,12 @@ def known_means(values: Array) -> Array:
 
 def inherit(agents: Agents, member: int, parent: State) -> None:
     """Overwrites those of a member's weights that `parent` has."""
-    for name in agents.weights.keys() & parent.keys():
+    for name in sorted(agents.weights.keys() & parent.keys()):
         own = agents.weights[name].detach()[member]
         if own.shape != parent[name].shape:
-            raise RlfleetError(
+            raise InputError(
                 f"Cannot start from that agent: its {name} has the shape "
                 f"{parent[name].shape}, but this run needs {tuple(own.shape)}."
             )
         own.copy_(own.new_tensor(parent[name]))
+    check_parent(agents, parent)

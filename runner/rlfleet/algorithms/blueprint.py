@@ -38,6 +38,10 @@ class Blueprint(Settings):
     """If set, a CNN that both networks share turns each picture into this many features."""
     scale_images: bool = True
     """Whether pixels are divided by 255, unless observations are standardised."""
+    ignores_action_start: bool = False
+    """If set, choice i is the action i, and not `start` + i."""
+    training_only: tuple[str, ...] = ()
+    """Weights of a plug-in algorithm's own that have no part in acting."""
 
     @property
     def feature_sizes(self) -> list[int]:

@@ -120,6 +120,8 @@ def _to_env(head: Head, actions: Tensor) -> Tensor:
     conversion = type(head).to_env
     if conversion not in (Head.to_env, DeterministicHead.to_env):
         raise InputError(f"A '{head.blueprint.head}' policy cannot be exported.")
+    if head.blueprint.ignores_action_start:
+        return actions - torch.tensor(head.space.starts)
     if head.bounds is None:
         return actions
     low, high = map(torch.tensor, head.bounds)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from rlfleet.algorithms.blueprint import Blueprint
+from rlfleet.algorithms.fidelity import check_checkpoint
 from rlfleet.algorithms.policy import Agents, Policy
 from rlfleet.nets.parameters import stack
 from rlfleet.stages.agents import Subject
@@ -26,7 +27,9 @@ def load_agents(
 ) -> Agents:
     """Stacks subjects that share a `cohort_key`."""
     weights = in_parallel(lambda subject: read_weights(store, subject.checkpoint), subjects)
-    return Agents(Policy(Blueprint.parse(subjects[0].blueprint)), stack(weights, device))
+    blueprint = Blueprint.parse(subjects[0].blueprint)
+    check_checkpoint(blueprint, {name for each in weights for name in each})
+    return Agents(Policy(blueprint), stack(weights, device))
 
 
 def write_checkpoint(

@@ -58,6 +58,11 @@ class Independent(TeamAlgorithm[IndependentSettings]):
         each = [crew.learner.healthy().reshape(len(self.cohort), -1) for crew in self.crews]
         return np.asarray(np.concatenate(each, axis=1).all(axis=1))
 
+    def check_agents(self) -> None:
+        for crew in self.crews:
+            crew.learner.check_agents()
+        super().check_agents()
+
     def start_seat(self, member: int, seat: int, parent: State) -> None:
         crew = next(each for each in self.crews if seat in each.seats)
         copy = crew.seats.index(seat) % crew.copies

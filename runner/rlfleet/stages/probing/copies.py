@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from rlfleet.algorithms.blueprint import Blueprint
+from rlfleet.algorithms.fidelity import check_checkpoint
 from rlfleet.algorithms.policy import Agents, Policy
 from rlfleet.errors import RlfleetError
 from rlfleet.stages.agents import Subject
@@ -26,7 +27,8 @@ class Original:
     @classmethod
     def load(cls, subject: Subject, bench: Workbench) -> Self:
         weights = read_weights(bench.store, subject.checkpoint)
-        return cls(Blueprint.parse(subject.blueprint), weights, bench.device)
+        check_checkpoint(blueprint := Blueprint.parse(subject.blueprint), weights)
+        return cls(blueprint, weights, bench.device)
 
     @property
     def parameters(self) -> State:

@@ -90,6 +90,13 @@ class Archive:
                     f"{_size(space)}. Give the environment and wrappers that it was trained with."
                 )
 
+    def variables(self) -> State:
+        """What is trained outside the policy. Old files name it otherwise, or lack it."""
+        with zipfile.ZipFile(io.BytesIO(self.content)) as archive:
+            names = {name.split("/")[-1] for name in archive.namelist()}
+        found = names & {"pytorch_variables.pth", "tensors.pth"}
+        return self.weights(min(found)) if found else {}
+
     def weights(self, member: str = "policy.pth") -> State:
         """A state dictionary. Torch's loader for weights builds nothing but tensors."""
         import torch
@@ -97,7 +104,11 @@ class Archive:
         saved = io.BytesIO(_member(self.content, member))
         try:
             tensors = torch.load(saved, map_location="cpu", weights_only=True)
-            return {name: tensor.detach().float().numpy() for name, tensor in tensors.items()}
+            return {
+                name: tensor.detach().float().numpy()
+                for name, tensor in tensors.items()
+                if tensor is not None  # as old versions saved a variable that was not in use
+            }
         except Exception as error:
             cause = type(error).__name__
             raise Mistake(f"has a {member} that is not plain weights ({cause})") from error

@@ -13,6 +13,7 @@ _SHAPING = "policy_kwargs", "normalize", "use_sde"
 _OBJECTS = "replay_buffer_class", "replay_buffer_kwargs"
 # These keys of `policy_kwargs` are dealt with elsewhere, or decide nothing about a trained network.
 _PASSED_OVER = {
+    "device",
     "features_extractor_class",
     "optimizer_class",
     "optimizer_kwargs",

@@ -1,6 +1,5 @@
 """The `import` stage: Stable-Baselines3's saved models as agents."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
     from rlfleet.stages.sb3.archive import Archive
     from rlfleet.stages.sb3.normalization import Normalization
 
-log = logging.getLogger(__name__)
-
 
 class Import(Stage):
     """Turns Stable-Baselines3's zip files into agents, one for each."""
@@ -36,6 +33,10 @@ class Import(Stage):
     """What `VecNormalize.save` wrote: one file for all agents, or one for each."""
     allow_pickle: bool = False
     """Consent to reading those, which are pickles."""
+    raw_observations: bool = False
+    """Says that `VecNormalize` scaled only rewards, so that its files are not needed."""
+
+    version = 2
 
     def check(self, scope: Scope) -> Outline:
         if self.vecnormalize and not self.allow_pickle:
@@ -60,15 +61,7 @@ class Import(Stage):
         return None
 
     def plan(self, context: Context) -> Sequence[Task]:
-        tasks = self._tasks(context.scope)
-        for task in tasks:
-            if task.archive.saw_vecnormalize and not self.vecnormalize:
-                log.warning(
-                    "%s was trained under VecNormalize. If that standardised its observations, "
-                    "it will act badly until you give the statistics as `vecnormalize`.",
-                    task.label["file"],
-                )
-        return tasks
+        return self._tasks(context.scope)
 
     def _tasks(self, scope: Scope) -> list["Conversion"]:
         return [self._task(index, scope) for index in range(len(self.files))]
@@ -86,6 +79,12 @@ class Import(Stage):
             archive, identity["file"] = Archive.open(content), sha256(content)
             algorithm = archive.algorithm
             archive.check_fit(spaces)
+            if archive.saw_vecnormalize and not (self.vecnormalize or self.raw_observations):
+                raise Mistake(
+                    "was trained under VecNormalize. Give the file that it saved as "
+                    "`vecnormalize`. If it had norm_obs=False, an `import` stage can say "
+                    "`raw_observations: true` instead."
+                )
         if self.vecnormalize:
             with self._reading("vecnormalize", index % len(self.vecnormalize), scope) as content:
                 normalization = read_normalization(
@@ -99,10 +98,13 @@ class Import(Stage):
         blueprint = settings.blueprint(spaces)
         if blueprint.cnn_features and not archive.shares_its_cnn:
             blueprint = blueprint.model_copy(update={"critic": None})
+        if any(spaces.action.starts):  # Stable-Baselines3 passes on the index of its choice
+            blueprint = blueprint.model_copy(update={"ignores_action_start": True})
 
         run = scope.task_id(identity, uses_user_code=names_user_code(self.env))
         label = {"run": run, "agent": None, **env_columns(self.env), "algorithm": algorithm}
         label |= {"params": settings.written(), "seed": archive.count("seed")}
+        label["steps"] = archive.count("_total_timesteps")
         return Conversion(
             id=run,
             label=label | {"file": self.files[index], "left_out": left_out},

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from rlfleet.algorithms.blueprint import Blueprint
+from rlfleet.algorithms.fidelity import IGNORED_START
 from rlfleet.algorithms.policy import Policy
 from rlfleet.errors import Mistake
 from rlfleet.stages.sb3.archive import ON_POLICY, Archive
@@ -27,7 +28,7 @@ def convert(archive: Archive, blueprint: Blueprint) -> State:
     else:
         weights, extractor = _actor_and_q(saved, blueprint), "actor.features_extractor"
         if archive.algorithm == "sac":
-            variables = archive.weights("pytorch_variables.pth")
+            variables = archive.variables()
             weights |= {name: variables[name] for name in variables.keys() & {"log_ent_coef"}}
 
     parts = [f"{extractor}.extractors.{key}" for key, _ in blueprint.observation.parts]
@@ -35,8 +36,10 @@ def convert(archive: Archive, blueprint: Blueprint) -> State:
         source = parts[index] if parts else extractor
         weights |= _named(network.name, _layers(saved, f"{source}.cnn"))
         weights |= _named(network.dense.name, _layers(saved, f"{source}.linear"))
+    if blueprint.ignores_action_start:
+        weights[IGNORED_START] = np.array(blueprint.action.starts, np.float32)
     _check_shapes(weights, policy.initial(np.random.default_rng(0)))
-    return _reading_pixels_in_place(weights, blueprint)
+    return _reading_values_from_starts(_reading_pixels_in_place(weights, blueprint), blueprint)
 
 
 def _actor_critic(saved: State, blueprint: Blueprint, expln: bool) -> State:
@@ -111,3 +114,19 @@ def _reading_pixels_in_place(weights: State, blueprint: Blueprint) -> State:
     columns = np.arange(space.size).reshape(channels, height, width).transpose(1, 2, 0).ravel()
     first = weights.keys() & {"policy.0.weight", "value.0.weight"}
     return weights | {name: np.ascontiguousarray(weights[name][:, columns]) for name in first}
+
+
+def _reading_values_from_starts(weights: State, blueprint: Blueprint) -> State:
+    """Stable-Baselines3 marks a discrete value v in column v, and rlfleet in column v − start."""
+    columns, first = np.arange(sum(blueprint.feature_sizes)), 0
+    for leaf, width in zip(blueprint.observation.leaves(), blueprint.feature_sizes, strict=True):
+        ends = first + np.cumsum(leaf.sizes, dtype=int)
+        for end, size, start in zip(ends, leaf.sizes, leaf.starts, strict=True):
+            columns[end - size : end] = np.roll(columns[end - size : end], -start)
+        first += width
+    # An action-value network reads the action after these columns.
+    return weights | {
+        name: np.hstack([weight[:, columns], weight[:, len(columns) :]])
+        for name, weight in weights.items()
+        if re.fullmatch(r"(policy|value|q\d+)\.0\.weight", name)
+    }

@@ -1,0 +1,127 @@
+"""Making sure that the policy which is rebuilt from a checkpoint is the one that was trained.
+
+A store holds no code. So whatever reads a checkpoint builds `Policy(blueprint)`, and would pass
+over a plug-in's own layers.
+"""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+
+from rlfleet.algorithms.blueprint import Blueprint
+from rlfleet.algorithms.policy import OBSERVATION_MEAN, OBSERVATION_STD, Agents, Policy
+from rlfleet.errors import InputError
+from rlfleet.nets.parameters import Weights
+from rlfleet.state import Array
+
+_NOT_FOR_ACTING = re.compile(r"(value|q\d+|q_cnn|critic|noise|mask)\..+|log_ent_coef|log_std")
+"""What built-in algorithms and stages keep beside a policy: critics, spreads and masks."""
+IGNORED_START = "ignored_action_start"
+"""Is in the checkpoints of agents that ignore it, so that no run starts from one unawares."""
+_ADVICE = {
+    OBSERVATION_MEAN: " Set `normalize: true`.",
+    IGNORED_START: " The agent ignores the `start` of its action space, unlike a new run.",
+}
+_PROBE_ROWS, _PROBE_ENTRIES = 256, 1 << 18
+
+
+def _unread(names: Iterable[str], read: Iterable[str]) -> list[str]:
+    """Those of a checkpoint's `names` that may decide its actions, and are not among `read`."""
+    return sorted(name for name in set(names) - set(read) if not _NOT_FOR_ACTING.fullmatch(name))
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+
+
+def _shapes(blueprint: Blueprint) -> dict[str, tuple[int, ...]]:
+    """Of the weights that `Policy(blueprint)` reads."""
+    shapes = {k: w.shape for k, w in Policy(blueprint).initial(np.random.default_rng(0)).items()}
+    if blueprint.clip_observations is not None:
+        shapes |= dict.fromkeys((OBSERVATION_MEAN, OBSERVATION_STD), (blueprint.observation.size,))
+    if blueprint.ignores_action_start:
+        shapes[IGNORED_START] = (len(blueprint.action.starts),)
+    return shapes
+
+
+def check_checkpoint(blueprint: Blueprint, weights: Iterable[str]) -> None:
+    """Refuses an agent whose policy would act without some of the weights of these names."""
+    if names := _unread(weights, [*_shapes(blueprint), *blueprint.training_only]):
+        raise InputError(
+            f"This agent has weights that rlfleet's policy would ignore: {_listed(names)}. Its "
+            "algorithm brought a network of its own, which a checkpoint cannot describe."
+        )
+
+
+def check_parent(agents: Agents, weights: Iterable[str]) -> None:
+    """Refuses to let `agents` start from a parent's weights without taking all that it acts by."""
+    if names := _unread(weights, agents.weights):
+        advice = "".join(_ADVICE.get(name, "") for name in names)
+        raise InputError(
+            f"Cannot start from that agent: this run would leave out its {_listed(names)}.{advice}"
+        )
+
+
+def check_trained(agents: Agents, training_only: tuple[str, ...]) -> None:
+    """Refuses a plug-in's agents unless their checkpoints will act as they do.
+
+    It notes in their blueprint which weights begin with one of `training_only`.
+    """
+    policy, shapes = agents.policy, _shapes(agents.policy.blueprint)
+    fits = all(
+        name in agents.weights and agents.weights[name].shape[1:] == shape
+        for name, shape in shapes.items()
+    )
+    if not (fits and _acts_as_rebuilt(agents)):
+        raise InputError(
+            "This algorithm has changed its policy's networks. A checkpoint cannot describe that, "
+            "so later stages and load_policy would play another policy. Shape them through "
+            "`policy_kwargs`, or change the observations with a wrapper."
+        )
+    own = _unread(agents.weights, shapes)
+    if names := [name for name in own if not name.startswith(training_only)]:
+        raise InputError(
+            f"This algorithm has weights that later stages would ignore: {_listed(names)}. If "
+            f'they have no part in acting, add to its class: training_only = ("{names[0]}", ...), '
+            "with their names or how those begin."
+        )
+    policy.blueprint = policy.blueprint.model_copy(update={"training_only": tuple(own)})
+
+
+def _acts_as_rebuilt(agents: Agents) -> bool:
+    random, blueprint = np.random.default_rng(0), agents.policy.blueprint
+    # Shaken, since a new layer often starts as the identity.
+    weights = {
+        name: _shaken(w.detach(), random)
+        if w.is_floating_point() and name != OBSERVATION_STD
+        else w
+        for name, w in agents.weights.items()
+    }
+    space, rebuilt = blueprint.observation, Policy(blueprint)
+    shape = agents.members, max(4, min(_PROBE_ROWS, _PROBE_ENTRIES // space.size)), space.size
+    seen = random.integers(256, size=shape) if space.is_image else random.standard_normal(shape)
+    probe = weights, seen.astype(space.flat_dtype), rebuilt.head.noise(random, *shape[:2])
+    return all(
+        own.shape == other.shape and np.allclose(own, other, 1e-3, 1e-3, equal_nan=True)
+        for own, other in zip(
+            _outputs(agents.policy, *probe), _outputs(rebuilt, *probe), strict=True
+        )
+    )
+
+
+def _shaken(weight: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
+    inputs = math.prod(weight.shape[2:] or weight.shape[1:])
+    noise = random.standard_normal(tuple(weight.shape), np.float32) / math.sqrt(max(inputs, 1))
+    return weight + torch.from_numpy(noise).to(weight.device)
+
+
+@torch.no_grad()
+def _outputs(policy: Policy, weights: Weights, seen: Array, noise: Array) -> Iterator[Array]:
+    yield policy.head.to_env(policy.act(weights, seen))
+    yield policy.head.to_env(policy.act(weights, seen, noise))
+    if policy.blueprint.critic is not None:
+        on_device = torch.from_numpy(seen).to(next(iter(weights.values())).device)
+        yield policy.value(weights, policy.inputs(weights, on_device)).cpu().numpy()
