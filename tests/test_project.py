@@ -19,6 +19,7 @@ from rlfleet.spec.schema import experiment_schema
 from tests.algorithms.test_contract import CASES
 from tests.support.processes import write_spec
 from tests.support.programs import ROOT
+from tests.support.release import RELEASE, public_names
 from tests.support.studies import study, training
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md"))]
@@ -73,6 +74,24 @@ def test_the_reference_pages_are_current():
 
 def test_every_algorithm_goes_through_the_shared_suite():
     assert {case["algorithm"] for case in CASES.values()} == set(ALGORITHMS.built_in)
+
+
+def test_every_public_name_of_the_release_is_still_there():
+    present = public_names()
+    for group, names in RELEASE["public"].items():
+        assert group in present
+        assert [name for name in names if name not in present[group]] == [], group
+        if group.endswith("()"):  # arguments may be given by position
+            assert present[group][: len(names)] == names
+
+
+ADDED_SINCE_THE_RELEASE = {"rlfleet": [], "rlfleet.plugin": []}
+
+
+@pytest.mark.parametrize("module", ADDED_SINCE_THE_RELEASE)
+def test_no_name_is_exported_by_accident(module):
+    expected = RELEASE["public"][module] + ADDED_SINCE_THE_RELEASE[module]
+    assert sorted(public_names()[module]) == sorted(expected)
 
 
 def test_the_wheel_is_whole_and_runs_outside_the_checkout(tmp_path):

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlfleet.launch import load_here
+from tests.same_bits.versions import pretend_versions
 from tests.support.processes import write_spec
 from tests.support.studies import command, study, training
 
@@ -23,8 +24,9 @@ def ids(spec=None, **changes):
     return [run.id for run in runs(study(spec=spec, agents=training(PLAIN, **changes)))]
 
 
-def test_ids_are_pinned():
-    """Stored results are found by these. If one changes, every user's results are orphaned."""
+def test_ids_are_pinned(monkeypatch):
+    """Stored results are found by these. Only a raised version may change one."""
+    pretend_versions(monkeypatch)
     assert ids(seeds=2) == ["a6e1b4f684d87bbb", "fa1d7889975d4dac"]
     assert ids(
         env={"id": "Pendulum-v1", "kwargs": {"g": 9.5}, "wrappers": ["ClipAction"]},
@@ -33,6 +35,18 @@ def test_ids_are_pinned():
         eval={"every": 100},
         spec={"revision": 2},
     ) == ["69e050d164672bdf"]
+
+
+@pytest.mark.parametrize(
+    "name", ["ppo", "train", "CartPole-v1", "Acrobot-v1", "rlfleet/FrameStack"]
+)
+def test_a_raised_version_changes_the_ids_of_the_runs_that_use_it(name, monkeypatch):
+    def ids_with(raised):
+        pretend_versions(monkeypatch, raised)
+        stacked = {"id": "CartPole-v1", "wrappers": ["rlfleet/FrameStack"]}
+        return ids(env=stacked, eval={"every": 100, "env": "Acrobot-v1"})
+
+    assert ids_with([name]) != ids_with([]) == ids_with(["sac", "evaluate", "Pendulum-v1"])
 
 
 @pytest.mark.parametrize(
