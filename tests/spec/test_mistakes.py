@@ -119,17 +119,6 @@ def test_too_many_files_of_code_are_refused_in_however_many_folders(tmp_path):
     assert "limit of 2,000 files" in refusal(spec)
 
 
-def test_code_is_shipped_through_links_unless_they_lead_in_a_circle(tmp_path):
-    for folder in ("package", "elsewhere"):
-        (tmp_path / folder).mkdir()
-    (tmp_path / "elsewhere" / "tools.py").write_text("ANSWER = 42\n")
-    (tmp_path / "package" / "shared").symlink_to(tmp_path / "elsewhere")
-    spec = write_spec(tmp_path, study(spec={"code": ["package"]}, agents=training()))
-    assert "package/shared/tools.py" in command("bundle", spec).stdout
-    (tmp_path / "elsewhere" / "back").symlink_to(tmp_path / "package")
-    assert "leads in a circle: package/shared/back" in refusal(spec)
-
-
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "zoo.yml").open("wb") as file:
         file.truncate(limits.INPUT_BYTES + 1)

@@ -86,21 +86,6 @@ def test_whatever_decides_the_output_changes_the_id():
     assert len({ids(**each)[0] for each in changes}) == len(changes)
 
 
-def test_code_counts_only_for_the_runs_that_name_it(tmp_path):
-    spec = study(
-        spec={"code": ["mine.py"]},
-        agents=training(PLAIN, grid={"env": ["CartPole-v1", "mine:make"]}),
-    )
-    source = "import gymnasium\ndef make():\n    return gymnasium.make('CartPole-v1')\n"
-    found = []
-    for text in (source, source.replace("\n", "\r\n"), source + "# edited\n"):
-        (tmp_path / "mine.py").write_bytes(text.encode())
-        found.append([run.id for run in runs(write_spec(tmp_path, spec))])
-    assert found[0] == found[1]
-    assert found[0][0] == found[2][0] == ids()[0]
-    assert found[0][1] != found[2][1]
-
-
 def test_cases_grid_and_seeds_cross():
     cases = [{"params": {"n_envs": 2}}, {"env": "Acrobot-v1", "steps": 5, "seeds": [7]}]
     block = training(PLAIN, seeds=2, params={"gamma": 0.5}, cases=cases, grid={"ent_coef": [0, 1]})

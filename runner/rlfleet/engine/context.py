@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from rlfleet.documents import Document
-from rlfleet.errors import InputError, within
-from rlfleet.hashing import identify
+from rlfleet.engine.reuse import Reuse
+from rlfleet.errors import within
 from rlfleet.settings import Json
 from rlfleet.spec.experiment import Experiment, NamedStage
 from rlfleet.stages.base import Scope
@@ -16,16 +16,7 @@ from rlfleet.store.records import Snapshot
 
 
 def take_snapshot(experiment: Experiment, store: Store) -> Snapshot:
-    """Pins each other experiment that the spec names to what that name means now."""
-    pins = {}
-    for source in sorted(experiment.scope.other_experiments):
-        name, _, stage = source.partition("/")
-        other = store.experiments.open(name)
-        if other.stage(stage) is None or not other.has_ended(stage):
-            raise InputError(f"'{source}' has not ended yet. Run '{name}' to its end first.")
-        pins[name] = other.snapshot.reference
-    digest = identify([experiment.document, pins]) if pins else experiment.hash
-    return Snapshot(name=experiment.name, hash=digest, document=experiment.document, pins=pins)
+    return Reuse(experiment, store).snapshot
 
 
 class BaseContext(ABC):

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rlfleet.engine.context import BaseContext, distinct, take_snapshot
+from rlfleet.engine.context import BaseContext, distinct
 from rlfleet.engine.packing import pack
 from rlfleet.engine.provenance import library_versions
+from rlfleet.engine.reuse import Reuse
 from rlfleet.spec.experiment import Experiment
 from rlfleet.stages.tasks import Task
 from rlfleet.store import Store
@@ -20,6 +21,8 @@ class StagePlan:
     tasks: list[Task] = field(default_factory=list)
     finished: dict[str, Record] = field(default_factory=dict)
     resume_steps: dict[str, int] = field(default_factory=dict)
+    changes: dict[str, str] = field(default_factory=dict)
+    """By task, why its earlier result no longer holds."""
     cohorts: list[list[Task]] = field(default_factory=list)
     waits_for: str | None = None
     """The unfinished stage whose results decide this one's tasks."""
@@ -51,7 +54,8 @@ def plan_experiment(experiment: Experiment, store: Store, workers: int) -> list[
 
 class _Planner(BaseContext):
     def __init__(self, experiment: Experiment, store: Store, workers: int) -> None:
-        super().__init__(experiment, store, take_snapshot(experiment, store))
+        self._reuse = Reuse(experiment, store)
+        super().__init__(experiment, store, self._reuse.snapshot)
         self._workers = workers
         self.plans: list[StagePlan] = []
         self.unfinished: set[str] = set()
@@ -63,9 +67,12 @@ class _Planner(BaseContext):
         return super().entries(stage)
 
     def perform(self, tasks: Sequence[Task], *, replacing: Sequence[str] = ()) -> list[Entry]:
-        plan, unique, replaced = self.plans[-1], distinct(tasks), set(replacing)
+        plan, replaced = self.plans[-1], set(replacing)
+        tasks, finished, changes = self._reuse.settle(plan.name, tasks)
+        unique = distinct(tasks)
         plan.tasks = [task for task in plan.tasks if task.id not in replaced] + unique
-        plan.finished |= self.store.tasks.finished([task.id for task in unique])
+        plan.finished |= finished
+        plan.changes |= changes
         if waiting := [task for task in unique if task.id not in plan.finished]:
             plan.resume_steps = self.store.tasks.resume_steps([task.resumes_as for task in waiting])
             plan.cohorts = pack(waiting, self._workers)

@@ -3,16 +3,18 @@
 import copy
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rlfleet.dependencies.recording import recording
 from rlfleet.documents import Document, read_documents
 from rlfleet.errors import InputError, Mistake, suggest, within
 from rlfleet.hashing import canonical, identify
 from rlfleet.registry import STAGES
 from rlfleet.settings import Json
-from rlfleet.spec.code import activate, code_digest
+from rlfleet.spec.code import activate
 from rlfleet.spec.files import Files, ReadInput
 from rlfleet.spec.model import (
     API_VERSION,
@@ -91,7 +93,7 @@ def load_experiment(
         apply_override(document, override)
     with document.locating():
         parsed = ExperimentFile.parse(document.data)
-        with within("spec"):
+        with within("spec"), recording() if local else nullcontext():
             files = Files(parsed.spec.files, folder if use_disk else None, read_input)
             return _checked(parsed, document, files, local)
 
@@ -120,12 +122,11 @@ def _checked(parsed: ExperimentFile, source: Document, files: Files, local: bool
     code = files.code(spec.code)
     if local:
         activate(code)
-    brings_code = bool(code or spec.pip)
     scope = Scope(
         files=files,
         local=local,
         revision=spec.revision,
-        user_code={"code": code_digest(code), "pip": sorted(spec.pip)} if brings_code else {},
+        brings_code=bool(code or spec.pip),
         outlines={},
         other_experiments=set(),
     )

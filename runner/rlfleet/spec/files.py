@@ -2,10 +2,10 @@
 
 import base64
 import binascii
-import os
+import logging
 import posixpath
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,9 @@ from rlfleet import limits
 from rlfleet.errors import Mistake, suggest, within
 from rlfleet.hashing import sha256
 from rlfleet.settings import Json
+from rlfleet.spec.shipping import IGNORED, credential_line, survey
+
+log = logging.getLogger(__name__)
 
 ReadInput = Callable[[str], bytes]
 """Fetches a large file from the store by its SHA-256."""
@@ -34,6 +37,8 @@ class Files:
         for path, entry in inlined.items():
             with within("files", path):
                 self._add_inlined(normalised(path), entry)
+        self._given = [*self._content, *self._in_store]
+        self.left_out: dict[str, str] = {}
 
     def _add_inlined(self, path: str, entry: Any) -> None:
         match entry:
@@ -86,35 +91,51 @@ class Files:
     def code(self, entries: Sequence[str]) -> dict[str, bytes]:
         """The files under `code`, by their paths as seen from the import path."""
         code: dict[str, bytes] = {}
-        size = 0
+        size, by_name = 0, set(map(normalised, entries))
         for index, entry in enumerate(entries):
             with within("code", index):
                 for path in self._paths_under(normalised(entry)):
                     if path not in self._content and path not in self._in_store:
                         self._content[path] = self._from_disk(path, limits.CODE_BYTES)
+                        if path not in by_name:
+                            _check_for_credentials(path, self._content[path])
                     code[path] = self.read(path) if self.available(path) else b""
                     size += len(code[path])
                     if size > limits.CODE_BYTES:
                         raise _too_much_code(f"{limits.CODE_BYTES >> 20} MiB")
                     if len(code) > limits.CODE_FILES:
                         raise _too_much_code(f"{limits.CODE_FILES:,} files")
+        self.left_out = {path: why for path, why in self.left_out.items() if path not in by_name}
+        for path, why in self.left_out.items():
+            if why != IGNORED:
+                log.warning("%s is left out: %s. To ship it, list it under `code`.", path, why)
         return code
 
-    def _paths_under(self, entry: str) -> list[str]:
+    def _paths_under(self, entry: str) -> Iterator[str]:
         if entry == "." or entry.split("/")[0] in ("", ".."):
             raise Mistake("should be a file or folder inside the spec's folder", value=entry)
-        known = [*self._content, *self._in_store]
-        paths = [path for path in known if path == entry or path.startswith(f"{entry}/")]
-        if not paths and self._folder and (self._folder / entry).is_dir():
-            for directory, folders, names in os.walk(self._folder / entry, followlinks=True):
-                folders[:] = [each for each in folders if not each.startswith((".", "__pycache__"))]
-                inside = Path(directory).relative_to(self._folder)
-                if any((self._folder / above).samefile(directory) for above in inside.parents):
-                    raise Mistake(f"has a link that leads in a circle: {inside}", value=entry)
-                paths += [(inside / name).as_posix() for name in names if not name.startswith(".")]
-                if len(paths) > limits.CODE_FILES:
-                    break  # `code` refuses this many
-        return sorted(map(normalised, paths)) or [entry]
+        given = [path for path in self._given if path == entry or path.startswith(f"{entry}/")]
+        if given or not (self._folder and (self._folder / entry).is_dir()):
+            yield from sorted(given) or [entry]
+            return
+        is_empty = True
+        try:
+            for file, why in survey(self._folder / entry, self._folder):
+                path = normalised(file.relative_to(self._folder).as_posix())
+                if why:
+                    self.left_out[path] = why
+                else:
+                    is_empty = False
+                    yield path
+        except (OSError, ValueError) as error:
+            raise Mistake(f"cannot be read: {error}", value=entry) from None
+        if is_empty:
+            raise Mistake("holds no file that can be shipped. List its files by name.", value=entry)
+
+    def sizes(self) -> dict[str, int | None]:
+        """Of every file that ships with the job. None for one that is in the store already."""
+        sizes = {path: len(data) for path, data in self._content.items()}
+        return dict(sorted((dict.fromkeys(self._in_store) | sizes).items()))
 
     def large(self) -> list[bytes]:
         """The files that `inlined` names by checksum, and that the store must therefore hold."""
@@ -125,6 +146,14 @@ class Files:
         entries: Json = {path: {"sha256": digest} for path, digest in self._in_store.items()}
         entries |= {path: _entry(data) for path, data in self._content.items()}
         return dict(sorted(entries.items()))
+
+
+def _check_for_credentials(path: str, data: bytes) -> None:
+    if line := credential_line(data):
+        raise Mistake(
+            f"line {line} of {path} looks like a secret, which anyone who can read the store "
+            "would see. Take it out, add the file to .gitignore, or list the file under `code`."
+        )
 
 
 def _too_much_code(limit: str) -> Mistake:

@@ -60,8 +60,6 @@ class AgentStage(AgentChoice, Stage):
 
     def task_id(self, context: Context, *subjects: Subject, **more: object) -> str:
         """Hashes these settings and the weights read, but not how the agents were chosen."""
-        from rlfleet.envs.catalogue import names_user_code
-
         kind = type(self)
         built_in = kind.__module__.startswith("rlfleet.")
         chosen_by = ("agents", "checkpoints", "env")
@@ -72,8 +70,8 @@ class AgentStage(AgentChoice, Stage):
             "subjects": [subject.identity for subject in subjects],
             **more,
         }
-        own_code = not built_in or any(names_user_code(subject.env) for subject in subjects)
-        return context.scope.task_id(identity, uses_user_code=own_code)
+        own = [] if built_in else [f"{kind.__module__}:{kind.__name__}"]
+        return context.scope.task_id(identity, uses=[*(each.env for each in subjects), *own])
 
 
 def _moved(subject: Subject, env: EnvSpec) -> Subject:

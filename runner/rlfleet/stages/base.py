@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Protocol
 
+from rlfleet.dependencies.values import plain
+from rlfleet.envs.built_in import raised_versions
 from rlfleet.envs.spec import EnvSpec
 from rlfleet.hashing import identify
 from rlfleet.registry import Registry
 from rlfleet.settings import Json, Settings
 from rlfleet.stages.tasks import Task
+from rlfleet.stages.uses import Part, Uses
 from rlfleet.store import Store
 from rlfleet.store.experiments import Entry, rows_of
 
@@ -28,6 +31,12 @@ Outline = tuple[Breed, ...] | None
 
 
 class InputFiles(Protocol):
+    left_out: dict[str, str]
+    """What lies in the folders under `code` but does not ship, and why."""
+
+    def sizes(self) -> dict[str, int | None]:
+        """Of the files that ship with the job."""
+
     def available(self, path: str) -> bool:
         """False for a file in a store that is out of reach, as when rendering."""
 
@@ -43,17 +52,19 @@ class Scope:
     local: bool
     """False if the job will run elsewhere. Then import no user code, and expect no extras."""
     revision: int
-    user_code: Json
+    brings_code: bool
+    """Whether the spec has `code` or `pip`, which may supply names that are unknown here."""
     outlines: dict[str, Outline]
     """Of the earlier stages."""
     other_experiments: set[str]
     worker_memory: int | None = None
     """In bytes, if the stage's workers are not on this machine."""
+    uses: Uses = field(default_factory=Uses)
 
     def can_load(self, registry: Registry, name: str) -> bool:
         if self.local or registry.is_built_in(name):
             return True
-        if not self.user_code:
+        if not self.brings_code:
             registry.reference(name)  # nothing could supply it later, so report a wrong name now
         return False
 
@@ -62,13 +73,21 @@ class Scope:
 
         if self.local:
             make.layout_of(env)
+            self.uses.code_of(env)
         else:
-            catalogue.check_names(env, open_ended=bool(self.user_code))
+            catalogue.check_names(env, open_ended=self.brings_code)
 
-    def task_id(self, identity: Json, *, uses_user_code: bool = False) -> str:
-        """The id of the task whose output `identity` decides."""
-        revision = {} if self.revision == 1 else {"revision": self.revision}
-        return identify(identity | revision | (self.user_code if uses_user_code else {}))
+    def task_id(self, identity: Json, *, uses: Sequence[Part] = ()) -> str:
+        """The id of the task whose output `identity` decides, and the code behind `uses`.
+
+        Those are its environments, and each `module:attribute` that it runs.
+        """
+        code = self.uses.code_of(*uses) if self.local else {}
+        identity = identity | raised_versions(*(each for each in uses if isinstance(each, EnvSpec)))
+        identity |= {} if self.revision == 1 else {"revision": self.revision}
+        identity |= {"code": {plain(name): value for name, value in code.items()}} if code else {}
+        self.uses.by_task[task_id := identify(identity)] = tuple(uses)
+        return task_id
 
 
 class Context(Protocol):

@@ -58,7 +58,7 @@ class Function(Stage):
         for params, seed in itertools.product(self._points(), self.seeds):
             label = {"function": self.function, "params": params, "seed": seed}
             identity = {"stage": "python", "version": self.version, **label}
-            task_id = context.scope.task_id(identity, uses_user_code=True)
+            task_id = context.scope.task_id(identity, uses=[self.function])
             calls.append(_CALLS[self.gpu](id=task_id, label=label))
         return calls
 

@@ -14,6 +14,8 @@ from rlfleet.store.tasks import Attempt
 if TYPE_CHECKING:
     import torch
 
+    from rlfleet.stages.uses import Part
+
 
 class Interrupted(BaseException):
     """The job was asked to stop. Whatever could be saved has been."""
@@ -68,6 +70,8 @@ class Task:
     id: str
     label: Json
     """Columns for each of its rows. They belong to the experiment, not to the shared result."""
+    uses: "tuple[Part, ...]" = ()
+    """What `Scope.task_id` was told that it runs. The engine fills this in."""
 
     whole_gpu: ClassVar[bool] = False
     """If so, its cohort shares its GPU with no other."""

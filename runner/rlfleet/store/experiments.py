@@ -174,7 +174,12 @@ class StoredExperiment:
         return rows_of(self.entries(stage))
 
     def record_stage(
-        self, name: str, kind: str, tasks: Sequence[Planned], rows: list[Json] | None = None
+        self,
+        name: str,
+        kind: str,
+        tasks: Sequence[Planned],
+        rows: list[Json] | None = None,
+        dependencies: Json | None = None,
     ) -> None:
         """Records a stage's tasks and, once it has ended, its rows. Repeating it writes nothing."""
         try:
@@ -185,7 +190,9 @@ class StoredExperiment:
             previous = table = stored_rows = None
         if rows is not None and (data := to_json(rows, inf_nan_mode="null")) != stored_rows:
             table = write_file(self._backend, f"{self.folder}/tables/{sha256(data)}.json", data)
-        record = StageRecord(kind=kind, tasks=tuple(tasks), table=table)
+        record = StageRecord(
+            kind=kind, tasks=tuple(tasks), table=table, dependencies=dependencies or {}
+        )
         if previous is None or record.encode() != previous.encode():
             self._backend.put(f"{self.folder}/stages/{slug(name)}/{stamp()}.json", record.encode())
 

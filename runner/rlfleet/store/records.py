@@ -120,6 +120,8 @@ class StageRecord(Stored):
     tasks: tuple[Planned, ...]
     table: File | None = None
     """The stage's rows as a JSON list, once it has ended."""
+    dependencies: Json = {}
+    """What its tasks depended on. Once any has changed, a job makes another snapshot."""
 
 
 class Snapshot(Stored):

@@ -73,8 +73,12 @@ class IndependentSettings(AlgorithmSettings):
         return {("learner",): self.learner or {"algorithm": "ppo"}, **named}
 
     @property
+    def algorithms(self) -> list[str]:
+        return [each["algorithm"] for each in self._choices.values()]
+
+    @property
     def names_user_code(self) -> bool:
-        return not all(ALGORITHMS.is_built_in(each["algorithm"]) for each in self._choices.values())
+        return not all(map(ALGORITHMS.is_built_in, self.algorithms))
 
     def groups(self, roster: "Roster") -> list[Group]:
         seats_by_path: dict[FieldPath, list[int]] = {}

@@ -33,7 +33,7 @@ def plan(
     workers: Annotated[int | None, typer.Option(min=0, help="Pack cohorts for this many.")] = None,
     form: Annotated[Format, typer.Option("--format", help="How to print.")] = Format.table,
 ) -> None:
-    """List the runs, their cohorts, and what the store already has. It writes nothing."""
+    """List the runs, their cohorts, what the store has, and what ships. It writes nothing."""
     from rlfleet.engine.planning import plan_experiment
     from rlfleet.launch import load_here
     from rlfleet.store import Store
@@ -44,20 +44,29 @@ def plan(
     print_rows([row for each in plans for row in _rows(each)], form)
     for each in plans:
         print(f"{each.name}: {_summary(each)}", file=sys.stderr)
+    for path, size in experiment.scope.files.sizes().items():
+        print(f"Ships {path}" + ("" if size is None else f" ({size:,} bytes)"), file=sys.stderr)
+    for path, why in experiment.scope.files.left_out.items():
+        print(f"Leaves out {path}: {why}", file=sys.stderr)
 
 
 def _rows(plan: "StagePlan") -> list[Json]:
+    from rlfleet.stages.setting import columns
+
     cohort_of = {task.id: index for index, tasks in enumerate(plan.cohorts) for task in tasks}
     rows = []
     for task in plan.tasks:
         step = plan.resume_steps.get(task.resumes_as)
         state = "done" if task.id in plan.finished else f"resumes at {step}" if step else "new"
-        label = {key: value for key, value in task.label.items() if value is not None}
-        rows.append({"stage": plan.name, **label, "state": state, "cohort": cohort_of.get(task.id)})
+        label = {key: value for key, value in columns(task.label).items() if value is not None}
+        row = {"stage": plan.name, **label, "state": state, "cohort": cohort_of.get(task.id)}
+        rows.append(row | ({"why": plan.changes[task.id]} if task.id in plan.changes else {}))
     return rows
 
 
 def _summary(plan: "StagePlan") -> str:
+    from rlfleet.engine.reuse import explanations
+
     if plan.waits_for:
         return f"planned once '{plan.waits_for}' has ended."
     waiting = sum(map(len, plan.cohorts))
@@ -66,7 +75,7 @@ def _summary(plan: "StagePlan") -> str:
     )
     for library, versions in plan.other_versions().items():
         text += f" Stored results used another {library}: {', '.join(sorted(versions))}."
-    return text
+    return " ".join([text, *explanations(plan.changes)])
 
 
 @app.command(rich_help_panel=RUNNING)

@@ -67,7 +67,6 @@ class Import(Stage):
         return [self._task(index, scope) for index in range(len(self.files))]
 
     def _task(self, index: int, scope: Scope) -> "Conversion":
-        from rlfleet.envs.catalogue import names_user_code
         from rlfleet.envs.make import spaces_of
         from rlfleet.stages.sb3.archive import Archive
         from rlfleet.stages.sb3.normalization import read_normalization
@@ -101,7 +100,7 @@ class Import(Stage):
         if any(spaces.action.starts):  # Stable-Baselines3 passes on the index of its choice
             blueprint = blueprint.model_copy(update={"ignores_action_start": True})
 
-        run = scope.task_id(identity, uses_user_code=names_user_code(self.env))
+        run = scope.task_id(identity, uses=[self.env])
         label = {"run": run, "agent": None, **env_columns(self.env), "algorithm": algorithm}
         label |= {"params": settings.written(), "seed": archive.count("seed")}
         label["steps"] = archive.count("_total_timesteps")

@@ -79,8 +79,11 @@ class Run(Task):
 
 def make_run(variant: Variant, seed: int, parent: Subject | None, scope: Scope) -> Run:
     from rlfleet.envs.make import is_team
+    from rlfleet.stages.train.stage import Train
 
     identity = variant.identity | {"seed": seed}
+    if Train.version > 1:
+        identity["stage_version"] = Train.version
     label: Json = {"run": None, "agent": None, **env_columns(variant.env)}
     label |= {"algorithm": variant.algorithm, "params": variant.params, "seed": seed}
     label["steps"] = variant.steps
@@ -90,7 +93,7 @@ def make_run(variant: Variant, seed: int, parent: Subject | None, scope: Scope) 
         sums = {name: checkpoint.weights_sha256 for name, checkpoint in team}
         identity["parent"] = sums or parent.checkpoint.weights_sha256
         label["parent"] = {key: parent.label[key] for key in ("run", "agent", "step")}
-    label["run"] = run = scope.task_id(identity, uses_user_code=variant.uses_user_code)
+    label["run"] = run = scope.task_id(identity, uses=variant.uses)
     start = parent.checkpoint if parent and not team else None
     return Run(
         id=run,
@@ -122,6 +125,10 @@ def with_rows(record: Record) -> Record:
             "weights_sha256": final and final.weights_sha256,
         }
         row |= {"team": agent.team} if agent.team else {}
-        row |= {"train_return": record.recent_return, "eval_return": final and final.score}
+        evaluated = final and agent.best is not None
+        row |= {
+            "train_return": record.recent_return,
+            "eval_return": agent.score if evaluated else None,
+        }
         rows.append(row | {"best_step": agent.best, "best_return": scores.get(agent.best or -1)})
     return record.model_copy(update={"rows": tuple(rows or [{"agent": "agent_0", **shared}])})

@@ -18,6 +18,7 @@ from rlfleet.settings import Json
 from rlfleet.stages.base import Breed, Scope
 from rlfleet.stages.train.recipe import Recipe
 from rlfleet.stages.train.zoo import Tuned, tuned_for
+from rlfleet.stages.uses import Part
 
 
 @dataclass(frozen=True)
@@ -53,13 +54,14 @@ class Variant:
         return canonical_json(shared) + self.settings.cohort_key()
 
     @cached_property
-    def uses_user_code(self) -> bool:
-        from rlfleet.envs.catalogue import names_user_code
-
+    def uses(self) -> list[Part]:
+        """Its environments, and the algorithms that are not built in."""
         envs = [self.env, self.recipe.eval and self.recipe.eval.env]
-        own_algorithm = not ALGORITHMS.is_built_in(self.algorithm)
-        own_algorithm |= getattr(self.settings, "names_user_code", False)
-        return own_algorithm or any(names_user_code(env) for env in envs if env)
+        algorithms = [self.algorithm, *getattr(self.settings, "algorithms", ())]
+        own = [
+            ALGORITHMS.reference(each) for each in algorithms if not ALGORITHMS.is_built_in(each)
+        ]
+        return [*filter(None, envs), *own]
 
     @property
     def budget(self) -> int:

@@ -1,0 +1,251 @@
+"""Seeing the imports, files and variables that the user's code uses."""
+
+import builtins
+import functools
+import importlib._bootstrap
+import importlib.util
+import os
+import re
+import shutil
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from rlfleet import secrets
+from rlfleet.dependencies.live import strings_in
+from rlfleet.dependencies.modules import Finder, adopt, is_users, traces
+from rlfleet.dependencies.origins import Origin, is_installed, lineage, origin_of
+from rlfleet.dependencies.values import overwritten
+
+owners: set[str] = set()
+"""Installed packages that a spec names. What they read counts as if the user's code had."""
+
+_OF_THE_MACHINE = re.compile(
+    r"HOME|HOSTNAME|HOST|USER|USERNAME|LOGNAME|PWD|OLDPWD|SHELL|SHLVL|_|TERM|COLUMNS|LINES|LANG"
+    r"|PATH|PYTHON\w+|LD_\w+|VIRTUAL_ENV|CONDA_\w+|TMPDIR|TEMP|TMP|XDG_\w+|SSH_\w+|LC_\w+"
+    r"|(WAYLAND_)?DISPLAY|SDL_\w+|MUJOCO_GL|PYOPENGL_PLATFORM|\w+_NUM_THREADS|\w+_VISIBLE_DEVICES"
+    r"|(RAY|RLFLEET|KUBERNETES|KUBERAY|NVIDIA|CUDA|AWS|PYTEST)_\w+|(?i:(https?|no|all)_proxy)"
+    r"|(MY_|K8S_)?(POD|NODE|HOST)_(NAME|NAMESPACE|IP|UID)|\w+_SERVICE_(HOST|PORT)|SLURM_JOB_?ID"
+)
+"""Variables that say where a process runs, and so differ from pod to pod."""
+_NOT_DATA = ("/proc/", "/sys/", "/dev/", "/run/", "/var/run/", "/etc/host", "/etc/resolv.conf")
+_SYSTEM = ("/etc/", "/usr/", "/bin/", "/sbin/", "/lib", "/var/lib/", "/System/", "/Library/")
+_LOOKING_AT_CODE = {"bdb", "pdb", "linecache", "importlib.metadata", "logging", "tempfile"}
+_WRITING = os.O_WRONLY | os.O_TRUNC | os.O_CREAT | os.O_APPEND
+_EVENTS = {"open", "os.listdir", "os.scandir", "os.rename", "subprocess.Popen"}
+_EVENTS |= {"ctypes.dlopen", "sqlite3.connect"}
+
+
+@contextmanager
+def installed() -> Iterator[None]:
+    environ, bootstrap = type(os.environ), importlib._bootstrap
+    with ExitStack() as undo:
+        for target, name, hook in (
+            (builtins, "__import__", _import_statement),
+            (bootstrap, "_gcd_import", _import_by_name),
+            (environ, "__getitem__", _get_variable),
+            (environ, "__setitem__", _set_variable),
+            (environ, "__iter__", _list_variables),
+        ):
+            undo.callback(setattr, target, name, original := getattr(target, name))
+            setattr(target, name, hook(original))
+        sys.meta_path.insert(0, Finder)
+        undo.callback(sys.meta_path.remove, Finder)
+        yield
+
+
+@functools.cache
+def listen() -> None:
+    """An audit hook stays for good, so a process gets one only once it meets user code."""
+    sys.addaudithook(_audit)
+
+
+def _origin(frame: FrameType, *, with_owners: bool = True) -> Origin:
+    name, file = str(frame.f_globals.get("__name__")), frame.f_globals.get("__file__")
+    return "user" if with_owners and name.partition(".")[0] in owners else origin_of(name, file)
+
+
+def _caller(frame: FrameType | None) -> tuple[FrameType, bool] | None:
+    """The user's frame on whose behalf `frame` acts, and whether a library stands between."""
+    through_library = False
+    while frame:
+        origin = _origin(frame)
+        if origin == "user":
+            return frame, through_library
+        is_import = frame.f_code.co_name == "_find_and_load"
+        if origin == "rlfleet" or is_import or frame.f_globals.get("__name__") in _LOOKING_AT_CODE:
+            return None
+        through_library |= origin == "library"
+        frame = frame.f_back
+    return None
+
+
+# Imports
+
+
+def _import_statement(original: Any) -> Any:
+    def hook(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        package = (globals or {}).get("__package__") if level else None
+        full = importlib.util.resolve_name("." * level + name, package) if package else name
+        with _Importing(full, fromlist or (), sys._getframe(1)):
+            return original(name, globals, locals, fromlist, level)
+
+    return hook
+
+
+def _import_by_name(original: Any) -> Any:
+    def hook(name: str, package: str | None = None, level: int = 0) -> Any:
+        full = importlib.util.resolve_name("." * level + name, package) if package else name
+        with _Importing(full, (), sys._getframe(1).f_back):
+            return original(name, package, level)
+
+    return hook
+
+
+class _Importing:
+    """Notes an import, whether or not the module is loaded already.
+
+    A library counts if the user's code imports it, or Gymnasium does to make an environment.
+    """
+
+    def __init__(self, name: str, attributes: Sequence[str], importer: FrameType | None) -> None:
+        self._importer = importer
+        self._names = [*lineage(name), *(f"{name}.{each}" for each in attributes)]
+
+    def __enter__(self) -> None:
+        for name in self._names if traces else ():
+            adopt(name)
+
+    def __exit__(self, _: object, error: object, __: object) -> None:
+        if not traces:
+            return
+        frame = self._importer
+        by_user = frame is not None and _origin(frame, with_owners=False) == "user"
+        is_wanted = by_user or (frame is not None and frame.f_code.co_name == "load_env_creator")
+        for name in self._names:
+            if name in sys.modules and (is_wanted or is_users(name, sys.modules[name])):
+                traces[-1].imports[name] = None
+        if by_user and isinstance(error, ModuleNotFoundError) and error.name in self._names:
+            traces[-1].note(f"module:{error.name}")
+
+
+# Variables
+
+_in_bulk = threading.local()
+
+
+def _counts(variable: str) -> bool:
+    return not _OF_THE_MACHINE.fullmatch(variable) and variable not in secrets.variables()
+
+
+def _direct_caller() -> FrameType | None:
+    """Of a hook. What a library reads for itself is left to its version."""
+    caller = _caller(sys._getframe(2)) if traces else None
+    return caller[0] if caller and not caller[1] else None
+
+
+def _get_variable(original: Any) -> Any:
+    def hook(environ: Any, key: Any) -> Any:
+        copying: set[str] = vars(_in_bulk).setdefault("keys", set())
+        if key in copying:
+            copying.remove(key)
+        elif (
+            isinstance(key, str | bytes) and _direct_caller() and _counts(name := os.fsdecode(key))
+        ):
+            traces[-1].note(f"variable:{name}")
+        return original(environ, key)
+
+    return hook
+
+
+def _set_variable(original: Any) -> Any:
+    def hook(environ: Any, key: Any, value: Any) -> None:
+        if traces and _caller(sys._getframe(1)) and isinstance(value, str):
+            now = environ.get(key)
+            before, after = overwritten.get(key, (now, now))
+            overwritten[key] = before if after == now else now, value
+        original(environ, key, value)
+
+    return hook
+
+
+def _list_variables(original: Any) -> Any:
+    """Code that copies them all is taken to use those that it names, whole or by a prefix."""
+
+    def hook(environ: Any) -> Any:
+        keys = list(original(environ))
+        if frame := _direct_caller():
+            texts = [*strings_in(frame.f_code), *frame.f_globals.values()]
+            names = [text for text in texts if isinstance(text, str) and _is_variable_name(text)]
+            prefixes = tuple(name for name in names if name.endswith("_"))
+            for name in [*names, *(k for k in map(os.fsdecode, keys) if k.startswith(prefixes))]:
+                if not name.endswith("_") and _counts(name):
+                    traces[-1].note(f"variable:{name}")
+            _in_bulk.keys = set(keys)
+        return iter(keys)
+
+    return hook
+
+
+_is_variable_name = re.compile(r"[A-Z][A-Z0-9_]{1,63}").fullmatch
+
+
+# Files
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _EVENTS or not traces or not (caller := _caller(sys._getframe().f_back)):
+        return
+    frame, through_library = caller
+    is_direct = not through_library and frame.f_globals["__name__"].partition(".")[0] not in owners
+    trace = traces[-1]
+    with suppress(OSError, ValueError):  # the call itself is about to say what is wrong
+        match event, arguments:
+            case "open", (path, _, flags) if file := _data_file(path, is_direct):
+                if flags & _WRITING:
+                    trace.wrote(file)
+                else:
+                    trace.read(file, guess=bool(flags & os.O_RDWR))
+            case "os.rename", (_, path, *_) if file := _data_file(path, is_direct):
+                trace.wrote(file)
+            case "os.listdir" | "os.scandir", (path,) if not through_library:
+                if folder := _data_file("." if path is None else path, is_direct):
+                    trace.listed(folder)
+            case "subprocess.Popen", (program, words, *_) if not through_library:
+                named = [shutil.which(program), *(words if isinstance(words, list | tuple) else ())]
+                for word in named:
+                    _guess(word)
+            case "ctypes.dlopen" | "sqlite3.connect", (path,):
+                _guess(path)
+
+
+def _guess(path: object) -> None:
+    if (file := _data_file(path, is_direct=False)) and os.path.isfile(file):  # noqa: PTH113
+        traces[-1].read(file, guess=True)
+
+
+def _data_file(path: object, is_direct: bool) -> str | None:
+    """`path`, unless it belongs to the machine or, if a library chose it, to that library."""
+    if not isinstance(path, str | bytes | os.PathLike):
+        return None
+    name = os.fsdecode(path)
+    if "__pycache__" in name:  # of a module that is loaded by its path
+        return (
+            importlib.util.source_from_cache(name)
+            if name.endswith(".pyc") and not is_installed(name)
+            else None
+        )
+    whole = os.path.abspath(name)  # noqa: PTH100
+    if whole.startswith((*_NOT_DATA, str(secrets.FOLDER))) or is_installed(whole):
+        return None
+    settings = f"{Path.home()}{os.sep}."
+    is_theirs = whole.startswith(
+        (*_SYSTEM, settings, f"{sys.prefix}/bin/")
+    ) and not whole.startswith("/usr/src/")
+    return None if is_theirs and not is_direct else name

@@ -1,0 +1,277 @@
+"""Deciding which stored results still hold.
+
+A task's id hashes what is known before it runs. What it loads besides is in its record. If any of
+that has changed, the task moves on to an id that also hashes the change, and so on, until it comes
+to a result that holds or to a free id. So no result is overwritten, and undoing a change finds the
+old one. Snapshots move on in the same way, so that each shows the results of one state of the code.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from typing import NamedTuple, Self
+
+from rlfleet.dependencies.code_folder import is_code
+from rlfleet.dependencies.recording import packages_behind
+from rlfleet.dependencies.values import MIXED, plain
+from rlfleet.engine.tracking import Changed, changes_in, dependencies_of, reason
+from rlfleet.engine.worker import Bench
+from rlfleet.envs.spec import EnvSpec
+from rlfleet.errors import DamagedError, InputError
+from rlfleet.hashing import canonical_json, identify
+from rlfleet.settings import Json
+from rlfleet.spec.experiment import Experiment
+from rlfleet.stages.tasks import Task, Workbench
+from rlfleet.stages.uses import Part, is_built_in, stock_modules
+from rlfleet.store import Store
+from rlfleet.store.experiments import StoredExperiment
+from rlfleet.store.records import Record, Snapshot, StageRecord
+
+Checker = Callable[[Sequence[Json]], list[Json]]
+"""`changes_in`, run where a stage's tasks would."""
+
+_UNRECORDED = "unrecorded"
+_IN_MEMORY = ("object:", "registration:")
+
+
+class Settled(NamedTuple):
+    tasks: list[Task]
+    """In the order given, each under the id that holds now."""
+    finished: dict[str, Record]
+    changes: dict[str, str]
+    """By id, why a task whose earlier result no longer holds is to be done again."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check(Task):
+    """Runs `changes_in` on a worker. The answer is in its record's rows, and is not stored."""
+
+    recorded: Sequence[Json]
+
+    @classmethod
+    def perform(cls, tasks: Sequence[Self], bench: Workbench) -> None:
+        assert isinstance(bench, Bench)
+        for task in tasks:
+            rows = tuple(changes_in(task.recorded))
+            bench.concluded[task.id] = Record(task=task.id, status="done", rows=rows)
+
+
+class Reuse:
+    """Of one job. Make it before the job publishes its snapshot."""
+
+    def __init__(self, experiment: Experiment, store: Store) -> None:
+        self._store, self._uses = store, experiment.scope.uses
+        self._previous = _opened(store, experiment.name)
+        self._of_stage: dict[str, Json] = defaultdict(dict)
+        self.snapshot = self._current(_first_snapshot(experiment, store))
+
+    def _current(self, snapshot: Snapshot) -> Snapshot:
+        while stored := _opened(self._store, snapshot.reference):
+            stages = (_stage(stored, name) for name in snapshot.stage_names)
+            recorded = [each.dependencies for each in stages if each and each.dependencies]
+            on_disk = [
+                {k: v for k, v in each.items() if not k.startswith(_IN_MEMORY)} for each in recorded
+            ]
+            if not (changed := next(filter(None, changes_in(on_disk)), None)):
+                break
+            snapshot = snapshot.model_copy(update={"hash": _moved_on(snapshot.hash, changed)})
+        return snapshot
+
+    def settle(
+        self, stage: str, tasks: Sequence[Task], on_worker: Checker | None = None
+    ) -> Settled:
+        """Finds the results that hold. Give `on_worker` if workers are not on this machine."""
+        current = {task.id: replace(task, uses=self._parts_of(task)) for task in tasks}
+        finished: dict[str, Record] = {}
+        moved_by: dict[str, list[str]] = {}
+        unsettled = dict(current)
+        while unsettled:
+            results = self._store.tasks.finished([task.id for task in unsettled.values()])
+            records = self._begun([t for t in unsettled.values() if t.id not in results]) | results
+            stored = {first: task for first, task in unsettled.items() if task.id in records}
+            changes = _changes([(task, records[task.id]) for task in stored.values()], on_worker)
+            unsettled = {}
+            for (first, task), changed in zip(stored.items(), changes, strict=True):
+                if changed:
+                    moved_by[first] = list(changed)
+                    current[first] = unsettled[first] = _moved_task(task, changed)
+                elif task.id in results:
+                    finished[task.id] = results[task.id]
+        waiting = {first: task for first, task in current.items() if task.id not in finished}
+        why = self._edits(stage, waiting.values())
+        why |= {waiting[first].id: _why(moved_by[first]) for first in waiting.keys() & moved_by}
+        for parts in {task.uses for task in current.values()}:
+            self._of_stage[stage] |= self._uses.code_of(*parts)
+        return Settled([current[task.id] for task in tasks], finished, why)
+
+    def _parts_of(self, task: Task) -> tuple[Part, ...]:
+        parts = self._uses.by_task.get(task.resumes_as, ())
+        kind = type(task)
+        is_own = not kind.__module__.startswith("rlfleet.") and kind.__qualname__.isidentifier()
+        return (*parts, f"{kind.__module__}:{kind.__qualname__}") if is_own else parts
+
+    def _begun(self, tasks: Sequence[Task]) -> dict[str, Record]:
+        """By task, the resume point that it would go on from, or else its failure."""
+        exposed = [task for task in tasks if task.budget and _may_change(task)]
+        latest = self._store.tasks.latest({task.resumes_as for task in exposed})
+        found = {task.id: latest[task.resumes_as] for task in exposed if task.resumes_as in latest}
+        return {task: record for task, record in found.items() if record.provenance}
+
+    def _edits(self, stage: str, tasks: Collection[Task]) -> dict[str, str]:
+        """Why tasks are new whose very ids changed: by what the last job's stage depended on."""
+        with_code = [task for task in tasks if self._uses.code_of(*task.uses)]
+        before = _stage(self._previous, stage) if with_code and self._previous else None
+        if before is None:
+            return {}
+        known = {plain(name): value for name, value in before.dependencies.items()}
+        envs = {str(each.label.get("env")) for each in before.tasks}
+        known = {f"registration:{env}": None for env in envs if ":" not in env} | known
+        found = {}
+        for task in with_code:
+            code = self._uses.code_of(*task.uses).items()
+            if edited := [name for name, value in code if known.get(plain(name), value) != value]:
+                found[task.id] = reason(edited)
+        return found
+
+    def accept(
+        self, stage: str, records: Mapping[str, Record], fresh: Collection[str], *, remote: bool
+    ) -> None:
+        """Takes in a stage's records, unless they come from different states of some file."""
+        recorded = {
+            task: found
+            for task, each in records.items()
+            if each.succeeded and (found := dependencies_of(each))
+        }
+        own = self._of_stage[stage]
+        # Workers elsewhere may rightly see other files than this process, but not than each other.
+        seen = {} if remote else {plain(name): value for name, value in own.items()}
+        clashes = [
+            name
+            for each in recorded.values()
+            for name, value in each.items()
+            if name.startswith(("module:", "file:"))
+            and (value == MIXED or seen.setdefault(plain(name), value) != value)
+        ]
+        # The earliest result counts, and that may be of a job beside this one with other inputs.
+        for task, first in self._store.tasks.finished(recorded.keys() & fresh).items():
+            theirs, ours = dependencies_of(first) or {}, recorded[task]
+            clashes += [
+                n for n in ours if not n.startswith("probe:") and theirs.get(n, ours[n]) != ours[n]
+            ]
+        if clashes:
+            raise Changed(clashes)
+        union = {name: value for each in recorded.values() for name, value in each.items()}
+        # The next driver picks its snapshot before it has a worker to ask.
+        unseen = {n for n in union if changes_in([{n: union[n]}])[0]} if remote else set()
+        own |= {
+            name: value for name, value in union.items() if name not in unseen and name not in own
+        }
+
+    def dependencies(self, stage: str) -> Json:
+        """For the stage's record."""
+        return dict(sorted(self._of_stage[stage].items()))
+
+
+def explanations(changes: Mapping[str, str]) -> list[str]:
+    """A sentence for each reason in `Settled.changes`."""
+    return [
+        f"{count:,} {'is' if count == 1 else 'are'} new, since {why}."
+        for why, count in Counter(changes.values()).items()
+    ]
+
+
+def _first_snapshot(experiment: Experiment, store: Store) -> Snapshot:
+    """Pins each other experiment that the spec names to what that name means now."""
+    pins = {}
+    for source in sorted(experiment.scope.other_experiments):
+        name, _, stage = source.partition("/")
+        other = store.experiments.open(name)
+        if other.stage(stage) is None or not other.has_ended(stage):
+            raise InputError(f"'{source}' has not ended yet. Run '{name}' to its end first.")
+        pins[name] = other.snapshot.reference
+    digest = identify([experiment.document, pins]) if pins else experiment.hash
+    code = experiment.scope.uses.all_code().items()
+    if outside := {
+        plain(name): value for name, value in code if not is_code(name.partition("@")[2])
+    }:
+        digest = identify([digest, outside])
+    return Snapshot(name=experiment.name, hash=digest, document=experiment.document, pins=pins)
+
+
+def _opened(store: Store, reference: str) -> StoredExperiment | None:
+    with suppress(InputError, DamagedError):
+        return store.experiments.open(reference)
+    return None
+
+
+def _stage(experiment: StoredExperiment, name: str) -> StageRecord | None:
+    with suppress(InputError, DamagedError):
+        return experiment.stage(name)
+    return None
+
+
+def _has_user_code(task: Task) -> bool:
+    return not all(map(is_built_in, task.uses))
+
+
+def _may_change(task: Task) -> bool:
+    return _has_user_code(task) or any(_stock_packages(task))
+
+
+def _stock_packages(task: Task) -> Iterable[str]:
+    for env in (part for part in task.uses if isinstance(part, EnvSpec)):
+        for module in stock_modules(env):
+            yield from packages_behind(module)
+
+
+def _changes(stored: Sequence[tuple[Task, Record]], on_worker: Checker | None) -> list[Json]:
+    """For each task, what has changed since its record was made."""
+    recorded = [_recorded(task, record) for task, record in stored]
+    distinct = {canonical_json(each): each for each in recorded if each}
+    # Workers may have another image, or other volumes and variables. Stock tasks need one only
+    # to confirm a change, so that reusing them keeps no node.
+    asks_worker = on_worker and any(_has_user_code(task) for task, _ in stored)
+    found = [] if asks_worker else changes_in(list(distinct.values()))
+    if on_worker and distinct and (asks_worker or any(found)):
+        found = on_worker(list(distinct.values()))
+    changes = dict(zip(distinct, found, strict=True))
+    return [
+        {_UNRECORDED: None} if each is None else changes.get(canonical_json(each), {})
+        for each in recorded
+    ]
+
+
+def _recorded(task: Task, record: Record) -> Json | None:
+    """Where a release noted no dependencies, those of a stock task follow from its versions."""
+    if (found := dependencies_of(record)) is not None or _has_user_code(task):
+        return found
+    versions = record.provenance.get("versions", {})
+    named = {package: package.lower().replace("_", "-") for package in _stock_packages(task)}
+    return {
+        f"package:{package}": versions[name] for package, name in named.items() if name in versions
+    }
+
+
+def _moved_on(identifier: str, changed: Json) -> str:
+    """Only the first change counts: with it, the work may never come to the later ones."""
+    name, value = next(iter(changed.items()))
+    return identify({"after": identifier, "changed": plain(name), "to": value})
+
+
+def _moved_task(task: Task, changed: Json) -> Task:
+    ids = {each: _moved_on(each, changed) for each in (task.id, task.resumes_as)}
+
+    def moved(values: Json) -> Json:
+        return {
+            key: ids[each] for key, each in values.items() if isinstance(each, str) and each in ids
+        }
+
+    own = moved({each.name: getattr(task, each.name) for each in fields(task)})
+    return replace(task, **own, label=task.label | moved(task.label))
+
+
+def _why(names: list[str]) -> str:
+    if names == [_UNRECORDED]:
+        return "the stored result does not say what code it came from"
+    return reason(names)

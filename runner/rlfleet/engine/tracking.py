@@ -1,0 +1,116 @@
+"""The worker's part in reuse: noting what a cohort depends on, and checking what one did."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from rlfleet.dependencies import values
+from rlfleet.dependencies.recording import Recording, recording
+from rlfleet.dependencies.trace import NATIVE_SUFFIXES
+from rlfleet.envs.spec import EnvSpec
+from rlfleet.errors import RlfleetError
+from rlfleet.hashing import canonical_json
+from rlfleet.settings import Json
+from rlfleet.stages.tasks import Task
+from rlfleet.stages.uses import is_built_in, load
+from rlfleet.store import Store
+from rlfleet.store.records import Record
+
+_DATA_SUFFIXES = (*NATIVE_SUFFIXES, ".csv", ".tsv")
+
+
+class Changed(RlfleetError):
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__(
+            f"Old and new results must not be mixed, and {reason(names)} while the job ran. "
+            "Run it again."
+        )
+
+
+def dependencies_of(record: Record) -> Json | None:
+    """None for a record of a release that noted none."""
+    found: Json | None = record.provenance.get("dependencies")
+    return found
+
+
+def track(tasks: Sequence[Task], store: Store, record: Recording) -> None:
+    """Notes what a cohort is about to use, and what its runs used before they were interrupted."""
+    from rlfleet.envs.probe import behaviour_of
+
+    parts = list(dict.fromkeys(part for task in tasks for part in task.uses))
+    arguments = (
+        [task.label.get("params") for task in tasks]
+        if any(isinstance(p, str) for p in parts)
+        else []
+    )
+    arguments += [part.changed() for part in parts if isinstance(part, EnvSpec)]
+    for file in _named_files(arguments):
+        record.read(file, guess=True)
+    for part in parts:
+        load(part, record)
+        if isinstance(part, EnvSpec) and not is_built_in(part):
+            record.include({f"probe:{canonical_json(part.changed())}": behaviour_of(part)})
+    if not record.dependencies():
+        return
+    for task in store.tasks.resume_steps([task.resumes_as for task in tasks if task.budget]):
+        if point := next(store.tasks.resume_points(task), None):
+            record.include(dependencies_of(point) or {})
+    if mixed := [name for name, value in record.dependencies().items() if value == values.MIXED]:
+        raise Changed(mixed)
+
+
+def _named_files(arguments: object) -> Iterator[str]:
+    """C code reads these unseen."""
+    if isinstance(arguments, dict | list | tuple):
+        for each in arguments.values() if isinstance(arguments, dict) else arguments:
+            yield from _named_files(each)
+    elif isinstance(arguments, str) and arguments.endswith(_DATA_SUFFIXES):
+        with suppress(OSError, ValueError):
+            yield from [arguments] if Path(arguments).is_file() else []
+
+
+def changes_in(recorded: Sequence[Json]) -> list[Json]:
+    """For each record of dependencies, the present values of those that have changed."""
+    from rlfleet.envs.probe import departure
+
+    departures: dict[str, str | None] = {}
+    found = []
+    for each in recorded:
+        probes = {name: value for name, value in each.items() if name.startswith("probe:")}
+        changed = values.changes({name: each[name] for name in each if name not in probes})
+        for name, behaviour in () if changed else probes.items():
+            if (key := canonical_json([name, behaviour])) not in departures:
+                with recording():
+                    departures[key] = departure(_probed(name), behaviour)
+            changed |= {name: departures[key]} if departures[key] else {}
+        found.append(changed)
+    return found
+
+
+def reason(names: Sequence[str]) -> str:
+    """Such as `the module toy and the variable SCALE changed`."""
+    *others, last = dict.fromkeys(map(_in_words, names))
+    if len(others) > 3:
+        others, last = others[:3], f"{len(others) - 2} more"
+    return f"{', '.join(others)}{' and ' if others else ''}{last} changed"
+
+
+def _in_words(name: str) -> str:
+    kind, _, subject = values.plain(name).partition(":")
+    match kind:
+        case "probe":
+            return f"what {_probed(name).id} does"
+        case "registration":
+            return f"the registration of {subject}"
+        case "folder":
+            return f"the list of files {subject.removeprefix('<code>/')}"
+        case "package":
+            return f"the version of {subject}"
+        case "object":
+            return subject
+    return f"the {kind} {subject.removeprefix('<code>/')}"
+
+
+def _probed(name: str) -> EnvSpec:
+    return EnvSpec.parse(json.loads(name.partition(":")[2]))

@@ -1,0 +1,122 @@
+"""The code behind the environments, algorithms, stages and functions that tasks use."""
+
+import importlib
+import re
+import sys
+from contextlib import suppress
+from typing import Any
+
+from rlfleet.dependencies.live import code_digest
+from rlfleet.dependencies.modules import reference_to
+from rlfleet.dependencies.origins import file_of
+from rlfleet.dependencies.recording import Recording, recording
+from rlfleet.envs.spec import EnvSpec
+from rlfleet.registry import resolve
+from rlfleet.settings import Json
+
+Part = EnvSpec | str
+"""An environment with its wrappers, or a `module:attribute`."""
+
+
+class Uses:
+    """Of one experiment."""
+
+    def __init__(self) -> None:
+        self.by_task: dict[str, tuple[Part, ...]] = {}
+        self._code: dict[Part, Json] = {}
+
+    def code_of(self, *parts: Part) -> Json:
+        """What of the user's is known to decide their behaviour before anything has run."""
+        for part in parts:
+            if part not in self._code:
+                with recording() as record:
+                    self._code[part] = load(part, record) | record.code()
+        return {name: value for part in parts for name, value in self._code[part].items()}
+
+    def all_code(self) -> Json:
+        return self.code_of(*self._code)
+
+
+def is_built_in(part: Part) -> bool:
+    from rlfleet.envs.catalogue import is_trusted
+
+    return isinstance(part, EnvSpec) and is_trusted(part)
+
+
+def load(part: Part, record: Recording) -> Json:
+    """Imports what `part` names. Returns digests of whatever lives in memory, and in no file."""
+    if isinstance(part, str):
+        return _load_reference(part, record)
+    from rlfleet.envs.catalogue import ENVIRONMENTS, WRAPPERS
+    from rlfleet.envs.stock import is_stock
+
+    found: Json = {}
+    if is_stock(part.id):
+        record.imports |= dict.fromkeys(stock_modules(part))
+    elif part.id in ENVIRONMENTS.names() or re.fullmatch(r"[\w.]+:[\w.]+", part.id):
+        found |= _load_reference(ENVIRONMENTS.reference(part.id), record)
+    else:
+        found |= _load_registered(part.id, record)
+    for wrapper in part.wrappers:
+        if wrapper.id not in WRAPPERS.built_in:
+            found |= _load_reference(WRAPPERS.reference(wrapper.id), record)
+        elif not wrapper.id.startswith("rlfleet/"):
+            record.imports["gymnasium.wrappers"] = None
+    return found
+
+
+def stock_modules(env: EnvSpec) -> list[str]:
+    """Those of other projects that simulate a stock task."""
+    import gymnasium
+
+    from rlfleet.envs import families
+    from rlfleet.envs.make import is_batched
+
+    if is_batched(env):
+        return []
+    if env.id.startswith(families.OLD_GYM):
+        return ["gym"]
+    if families.is_optional(env.id):
+        families.load_family(env.id)
+    return _modules_of(getattr(gymnasium.registry.get(env.id), "entry_point", None))
+
+
+def _load_reference(reference: str, record: Recording) -> Json:
+    module = reference.partition(":")[0]
+    target = resolve(reference)
+    if module == "__main__" or not file_of(sys.modules.get(module)):
+        return {f"object:{reference}": _load_object(target, record)}
+    record.provided_by(module)
+    return {}
+
+
+def _load_registered(name: str, record: Recording) -> Json:
+    import gymnasium
+
+    registrar, _, name = name.rpartition(":")
+    # Importing the module that makes it may register it anew.
+    for module in filter(None, [registrar]):
+        importlib.import_module(module)
+        record.provided_by(module)
+    for module in _modules_of(getattr(gymnasium.registry.get(name), "entry_point", None)):
+        importlib.import_module(module)
+        record.provided_by(module)
+    if (entry := gymnasium.registry.get(name)) is None:
+        return {}
+    described = vars(entry) | {"entry_point": reference_to(entry.entry_point)}
+    keys = "entry_point", "kwargs", "max_episode_steps", "additional_wrappers"
+    return {f"registration:{name}": _load_object([described[key] for key in keys], record)}
+
+
+def _load_object(target: object, record: Recording) -> str:
+    digest, modules = code_digest(target)
+    for module in sorted(modules):
+        with suppress(ImportError):
+            importlib.import_module(module)
+            record.imports[module] = None
+    return digest
+
+
+def _modules_of(entry_point: Any) -> list[str]:
+    reference = reference_to(entry_point)
+    return [reference.partition(":")[0]] if isinstance(reference, str) else []
