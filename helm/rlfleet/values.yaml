@@ -25,11 +25,22 @@ runnerAccount:
 controller:
   # Without it, `rlfleet submit` and `rlfleet render` still work.
   enabled: true
+  # By default submitter.image, or else the head's. The slim image will do.
+  image: ""
   # For workload identity. The controller reads the jobs' progress from the store.
   accountAnnotations: {}
   resources:
     requests: {cpu: 50m, memory: 256Mi}
     limits: {memory: 1Gi}
+
+# For the Prometheus Operator. The controller serves its metrics on port 8080 in any case.
+monitoring:
+  podMonitor: false
+  # Alerts for a study that has failed or stalled, and for a controller that is down.
+  alerts: false
+  stalledAfterMinutes: 30
+  # Those that your Prometheus selects these two objects by.
+  labels: {}
 
 # A small S3 store in the cluster (SeaweedFS, one replica), so that a first install needs no bucket.
 builtinStore:

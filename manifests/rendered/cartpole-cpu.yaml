@@ -1,12 +1,12 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: cartpole-a1e6372ccd
+  name: cartpole-9aab56dd42
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-a1e6372ccd
+    rlfleet.dev/job: cartpole-9aab56dd42
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "9aa482779d29c3dc"
@@ -50,26 +50,26 @@ data:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: cartpole-a1e6372ccd
+  name: cartpole-9aab56dd42
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-a1e6372ccd
+    rlfleet.dev/job: cartpole-9aab56dd42
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "9aa482779d29c3dc"
 spec:
   podSelector:
     matchLabels:
-      rlfleet.dev/job: cartpole-a1e6372ccd
+      rlfleet.dev/job: cartpole-9aab56dd42
   policyTypes:
     - Ingress
   ingress:
     - from:
         - podSelector:
             matchLabels:
-              rlfleet.dev/job: cartpole-a1e6372ccd
+              rlfleet.dev/job: cartpole-9aab56dd42
     - from:
         - podSelector:
             matchLabels:
@@ -82,21 +82,22 @@ spec:
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
-  name: cartpole-a1e6372ccd
+  name: cartpole-9aab56dd42
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-a1e6372ccd
+    rlfleet.dev/job: cartpole-9aab56dd42
   annotations:
+    kustomize.toolkit.fluxcd.io/ssa: IfNotPresent
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "9aa482779d29c3dc"
 spec:
-  entrypoint: rlfleet run /etc/rlfleet/experiment.json
+  entrypoint: python -m rlfleet.kube.entrypoint /etc/rlfleet/experiment.json
   submissionMode: K8sJobMode
   backoffLimit: 3
   submitterConfig:
-    backoffLimit: 0
+    backoffLimit: 20
   preRunningDeadlineSeconds: 1800
   activeDeadlineSeconds: 604800
   shutdownAfterJobFinishes: true
@@ -115,7 +116,7 @@ spec:
           labels:
             app.kubernetes.io/part-of: rlfleet
             rlfleet.dev/experiment: cartpole
-            rlfleet.dev/job: cartpole-a1e6372ccd
+            rlfleet.dev/job: cartpole-9aab56dd42
             rlfleet.dev/role: head
           annotations:
             cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -124,7 +125,17 @@ spec:
           restartPolicy: Never
           serviceAccountName: rlfleet-runner
           automountServiceAccountToken: false
+          terminationGracePeriodSeconds: 60
           enableServiceLinks: false
+          tolerations:
+            - key: node.kubernetes.io/not-ready
+              operator: Exists
+              effect: NoExecute
+              tolerationSeconds: 30
+            - key: node.kubernetes.io/unreachable
+              operator: Exists
+              effect: NoExecute
+              tolerationSeconds: 30
           securityContext:
             runAsNonRoot: true
             runAsUser: 10001
@@ -148,11 +159,29 @@ spec:
                 requests:
                   cpu: "1"
                   memory: "4Gi"
+              lifecycle:
+                preStop:
+                  exec:
+                    command:
+                      - sh
+                      - "-c"
+                      - "python -m rlfleet.engine.drain; sleep 5"
+              livenessProbe:
+                exec:
+                  command:
+                    - sh
+                    - "-c"
+                    - "ls /tmp/ray/session_latest/logs/job-driver-*"
+                initialDelaySeconds: 1920
+                periodSeconds: 20
+                timeoutSeconds: 20
               env:
                 - name: HOME
                   value: /home/rlfleet
-                - name: AWS_ENDPOINT_URL
+                - name: AWS_ENDPOINT_URL_S3
                   value: "https://s3.example.com"
+                - name: RLFLEET_JOB
+                  value: "{\"deadline_seconds\":604800.0,\"prices\":{}}"
                 - name: RLFLEET_STORE
                   value: "s3://rl-results"
                 - name: AWS_ACCESS_KEY_ID
@@ -167,12 +196,10 @@ spec:
                       key: AWS_SECRET_ACCESS_KEY
                 - name: AWS_EC2_METADATA_DISABLED
                   value: "true"
-                - name: RLFLEET_CLUSTER_CPUS
-                  value: "2"
-                - name: RLFLEET_CLUSTER_GPUS
+                - name: RAY_JOB_START_TIMEOUT_SECONDS
+                  value: "1860"
+                - name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S
                   value: "0"
-                - name: RLFLEET_WORKER_MEMORY
-                  value: "4294967296"
                 - name: RAY_USAGE_STATS_ENABLED
                   value: "0"
                 - name: RAY_USAGE_STATS_REPORT_URL
@@ -200,9 +227,9 @@ spec:
               emptyDir: {}
             - name: rlfleet-spec
               configMap:
-                name: cartpole-a1e6372ccd
+                name: cartpole-9aab56dd42
     workerGroupSpecs:
-      - groupName: workers
+      - groupName: workers-9cfea2
         replicas: 1
         minReplicas: 1
         maxReplicas: 1
@@ -210,18 +237,29 @@ spec:
           num-cpus: "2"
           num-gpus: "0"
           object-store-memory: "268435456"
+          resources: "'{\"workers-9cfea2\": 2}'"
         template:
           metadata:
             labels:
               app.kubernetes.io/part-of: rlfleet
               rlfleet.dev/experiment: cartpole
-              rlfleet.dev/job: cartpole-a1e6372ccd
+              rlfleet.dev/job: cartpole-9aab56dd42
               rlfleet.dev/role: worker
           spec:
             restartPolicy: Never
             serviceAccountName: rlfleet-runner
             automountServiceAccountToken: false
+            terminationGracePeriodSeconds: 60
             enableServiceLinks: false
+            tolerations:
+              - key: node.kubernetes.io/not-ready
+                operator: Exists
+                effect: NoExecute
+                tolerationSeconds: 30
+              - key: node.kubernetes.io/unreachable
+                operator: Exists
+                effect: NoExecute
+                tolerationSeconds: 30
             securityContext:
               runAsNonRoot: true
               runAsUser: 10001
@@ -246,11 +284,20 @@ spec:
                   requests:
                     cpu: "2"
                     memory: "4Gi"
+                lifecycle:
+                  preStop:
+                    exec:
+                      command:
+                        - python
+                        - "-m"
+                        - rlfleet.engine.drain
                 env:
                   - name: HOME
                     value: /home/rlfleet
-                  - name: AWS_ENDPOINT_URL
+                  - name: AWS_ENDPOINT_URL_S3
                     value: "https://s3.example.com"
+                  - name: RLFLEET_JOB
+                    value: "{\"deadline_seconds\":604800.0,\"prices\":{}}"
                   - name: RLFLEET_STORE
                     value: "s3://rl-results"
                   - name: AWS_ACCESS_KEY_ID
@@ -265,12 +312,6 @@ spec:
                         key: AWS_SECRET_ACCESS_KEY
                   - name: AWS_EC2_METADATA_DISABLED
                     value: "true"
-                  - name: RLFLEET_CLUSTER_CPUS
-                    value: "2"
-                  - name: RLFLEET_CLUSTER_GPUS
-                    value: "0"
-                  - name: RLFLEET_WORKER_MEMORY
-                    value: "4294967296"
                   - name: RAY_USAGE_STATS_ENABLED
                     value: "0"
                   - name: RAY_USAGE_STATS_REPORT_URL
@@ -294,13 +335,13 @@ spec:
                 emptyDir: {}
               - name: rlfleet-spec
                 configMap:
-                  name: cartpole-a1e6372ccd
+                  name: cartpole-9aab56dd42
   submitterPodTemplate:
     metadata:
       labels:
         app.kubernetes.io/part-of: rlfleet
         rlfleet.dev/experiment: cartpole
-        rlfleet.dev/job: cartpole-a1e6372ccd
+        rlfleet.dev/job: cartpole-9aab56dd42
         rlfleet.dev/role: submitter
       annotations:
         cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -309,7 +350,27 @@ spec:
       restartPolicy: Never
       serviceAccountName: rlfleet-runner
       automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 60
       enableServiceLinks: false
+      tolerations:
+        - key: node.kubernetes.io/not-ready
+          operator: Exists
+          effect: NoExecute
+          tolerationSeconds: 30
+        - key: node.kubernetes.io/unreachable
+          operator: Exists
+          effect: NoExecute
+          tolerationSeconds: 30
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    rlfleet.dev/job: cartpole-9aab56dd42
+                    rlfleet.dev/role: head
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -333,6 +394,12 @@ spec:
             requests:
               cpu: "100m"
               memory: "256Mi"
+          command:
+            - python
+            - "-m"
+            - rlfleet.kube.submitter
+            - python -m rlfleet.kube.entrypoint /etc/rlfleet/experiment.json
+            - "{}"
           env:
             - name: HOME
               value: /home/rlfleet
@@ -351,4 +418,4 @@ spec:
           emptyDir: {}
         - name: rlfleet-spec
           configMap:
-            name: cartpole-a1e6372ccd
+            name: cartpole-9aab56dd42

@@ -1,12 +1,12 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: cartpole-60ce8068ab
+  name: cartpole-b0a9eea0fe
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-60ce8068ab
+    rlfleet.dev/job: cartpole-b0a9eea0fe
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "29e1d3a2ffa012ce"
@@ -51,26 +51,26 @@ data:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: cartpole-60ce8068ab
+  name: cartpole-b0a9eea0fe
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-60ce8068ab
+    rlfleet.dev/job: cartpole-b0a9eea0fe
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "29e1d3a2ffa012ce"
 spec:
   podSelector:
     matchLabels:
-      rlfleet.dev/job: cartpole-60ce8068ab
+      rlfleet.dev/job: cartpole-b0a9eea0fe
   policyTypes:
     - Ingress
   ingress:
     - from:
         - podSelector:
             matchLabels:
-              rlfleet.dev/job: cartpole-60ce8068ab
+              rlfleet.dev/job: cartpole-b0a9eea0fe
     - from:
         - podSelector:
             matchLabels:
@@ -83,21 +83,22 @@ spec:
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
-  name: cartpole-60ce8068ab
+  name: cartpole-b0a9eea0fe
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-60ce8068ab
+    rlfleet.dev/job: cartpole-b0a9eea0fe
   annotations:
+    kustomize.toolkit.fluxcd.io/ssa: IfNotPresent
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "29e1d3a2ffa012ce"
 spec:
-  entrypoint: rlfleet run /etc/rlfleet/experiment.json
+  entrypoint: python -m rlfleet.kube.entrypoint /etc/rlfleet/experiment.json
   submissionMode: K8sJobMode
   backoffLimit: 3
   submitterConfig:
-    backoffLimit: 0
+    backoffLimit: 20
   preRunningDeadlineSeconds: 1800
   activeDeadlineSeconds: 604800
   shutdownAfterJobFinishes: true
@@ -116,7 +117,7 @@ spec:
           labels:
             app.kubernetes.io/part-of: rlfleet
             rlfleet.dev/experiment: cartpole
-            rlfleet.dev/job: cartpole-60ce8068ab
+            rlfleet.dev/job: cartpole-b0a9eea0fe
             rlfleet.dev/role: head
           annotations:
             cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -125,9 +126,19 @@ spec:
           restartPolicy: Never
           serviceAccountName: rlfleet-runner
           automountServiceAccountToken: false
+          terminationGracePeriodSeconds: 60
           enableServiceLinks: false
           nodeSelector:
             cloud.google.com/gke-nodepool: default-pool
+          tolerations:
+            - key: node.kubernetes.io/not-ready
+              operator: Exists
+              effect: NoExecute
+              tolerationSeconds: 30
+            - key: node.kubernetes.io/unreachable
+              operator: Exists
+              effect: NoExecute
+              tolerationSeconds: 30
           securityContext:
             runAsNonRoot: true
             runAsUser: 10001
@@ -151,15 +162,33 @@ spec:
                 requests:
                   cpu: "1"
                   memory: "4Gi"
+              lifecycle:
+                preStop:
+                  exec:
+                    command:
+                      - sh
+                      - "-c"
+                      - "python -m rlfleet.engine.drain; sleep 5"
+              livenessProbe:
+                exec:
+                  command:
+                    - sh
+                    - "-c"
+                    - "ls /tmp/ray/session_latest/logs/job-driver-*"
+                initialDelaySeconds: 1920
+                periodSeconds: 20
+                timeoutSeconds: 20
               env:
                 - name: HOME
                   value: /home/rlfleet
                 - name: AWS_DEFAULT_REGION
                   value: auto
-                - name: AWS_ENDPOINT_URL
+                - name: AWS_ENDPOINT_URL_S3
                   value: "https://storage.googleapis.com"
                 - name: AWS_REGION
                   value: auto
+                - name: RLFLEET_JOB
+                  value: "{\"deadline_seconds\":604800.0,\"prices\":{}}"
                 - name: RLFLEET_STORE
                   value: "s3://my-bucket/rlfleet"
                 - name: AWS_ACCESS_KEY_ID
@@ -174,12 +203,10 @@ spec:
                       key: AWS_SECRET_ACCESS_KEY
                 - name: AWS_EC2_METADATA_DISABLED
                   value: "true"
-                - name: RLFLEET_CLUSTER_CPUS
-                  value: "2"
-                - name: RLFLEET_CLUSTER_GPUS
-                  value: "1"
-                - name: RLFLEET_WORKER_MEMORY
-                  value: "4294967296"
+                - name: RAY_JOB_START_TIMEOUT_SECONDS
+                  value: "1860"
+                - name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S
+                  value: "0"
                 - name: RAY_USAGE_STATS_ENABLED
                   value: "0"
                 - name: RAY_USAGE_STATS_REPORT_URL
@@ -207,9 +234,9 @@ spec:
               emptyDir: {}
             - name: rlfleet-spec
               configMap:
-                name: cartpole-60ce8068ab
+                name: cartpole-b0a9eea0fe
     workerGroupSpecs:
-      - groupName: workers
+      - groupName: workers-c63dbd
         replicas: 1
         minReplicas: 1
         maxReplicas: 1
@@ -217,17 +244,19 @@ spec:
           num-cpus: "2"
           num-gpus: "1"
           object-store-memory: "268435456"
+          resources: "'{\"workers-c63dbd\": 2}'"
         template:
           metadata:
             labels:
               app.kubernetes.io/part-of: rlfleet
               rlfleet.dev/experiment: cartpole
-              rlfleet.dev/job: cartpole-60ce8068ab
+              rlfleet.dev/job: cartpole-b0a9eea0fe
               rlfleet.dev/role: worker
           spec:
             restartPolicy: Never
             serviceAccountName: rlfleet-runner
             automountServiceAccountToken: false
+            terminationGracePeriodSeconds: 60
             enableServiceLinks: false
             nodeSelector:
               cloud.google.com/gke-accelerator: nvidia-l4
@@ -235,6 +264,14 @@ spec:
               - effect: NoSchedule
                 key: nvidia.com/gpu
                 operator: Exists
+              - key: node.kubernetes.io/not-ready
+                operator: Exists
+                effect: NoExecute
+                tolerationSeconds: 30
+              - key: node.kubernetes.io/unreachable
+                operator: Exists
+                effect: NoExecute
+                tolerationSeconds: 30
             securityContext:
               runAsNonRoot: true
               runAsUser: 10001
@@ -261,15 +298,24 @@ spec:
                     cpu: "2"
                     memory: "4Gi"
                     nvidia.com/gpu: "1"
+                lifecycle:
+                  preStop:
+                    exec:
+                      command:
+                        - python
+                        - "-m"
+                        - rlfleet.engine.drain
                 env:
                   - name: HOME
                     value: /home/rlfleet
                   - name: AWS_DEFAULT_REGION
                     value: auto
-                  - name: AWS_ENDPOINT_URL
+                  - name: AWS_ENDPOINT_URL_S3
                     value: "https://storage.googleapis.com"
                   - name: AWS_REGION
                     value: auto
+                  - name: RLFLEET_JOB
+                    value: "{\"deadline_seconds\":604800.0,\"prices\":{}}"
                   - name: RLFLEET_STORE
                     value: "s3://my-bucket/rlfleet"
                   - name: AWS_ACCESS_KEY_ID
@@ -284,12 +330,6 @@ spec:
                         key: AWS_SECRET_ACCESS_KEY
                   - name: AWS_EC2_METADATA_DISABLED
                     value: "true"
-                  - name: RLFLEET_CLUSTER_CPUS
-                    value: "2"
-                  - name: RLFLEET_CLUSTER_GPUS
-                    value: "1"
-                  - name: RLFLEET_WORKER_MEMORY
-                    value: "4294967296"
                   - name: RAY_USAGE_STATS_ENABLED
                     value: "0"
                   - name: RAY_USAGE_STATS_REPORT_URL
@@ -313,13 +353,13 @@ spec:
                 emptyDir: {}
               - name: rlfleet-spec
                 configMap:
-                  name: cartpole-60ce8068ab
+                  name: cartpole-b0a9eea0fe
   submitterPodTemplate:
     metadata:
       labels:
         app.kubernetes.io/part-of: rlfleet
         rlfleet.dev/experiment: cartpole
-        rlfleet.dev/job: cartpole-60ce8068ab
+        rlfleet.dev/job: cartpole-b0a9eea0fe
         rlfleet.dev/role: submitter
       annotations:
         cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -328,9 +368,29 @@ spec:
       restartPolicy: Never
       serviceAccountName: rlfleet-runner
       automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 60
       enableServiceLinks: false
       nodeSelector:
         cloud.google.com/gke-nodepool: default-pool
+      tolerations:
+        - key: node.kubernetes.io/not-ready
+          operator: Exists
+          effect: NoExecute
+          tolerationSeconds: 30
+        - key: node.kubernetes.io/unreachable
+          operator: Exists
+          effect: NoExecute
+          tolerationSeconds: 30
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    rlfleet.dev/job: cartpole-b0a9eea0fe
+                    rlfleet.dev/role: head
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -354,6 +414,12 @@ spec:
             requests:
               cpu: "100m"
               memory: "256Mi"
+          command:
+            - python
+            - "-m"
+            - rlfleet.kube.submitter
+            - python -m rlfleet.kube.entrypoint /etc/rlfleet/experiment.json
+            - "{}"
           env:
             - name: HOME
               value: /home/rlfleet
@@ -372,4 +438,4 @@ spec:
           emptyDir: {}
         - name: rlfleet-spec
           configMap:
-            name: cartpole-60ce8068ab
+            name: cartpole-b0a9eea0fe

@@ -23,7 +23,15 @@ def values_schema():
     del schema["required"], schema["$defs"]["StoreProfile"]["required"]
     schema["properties"] |= {
         "runnerAccount": closed(create=SWITCH, annotations=ANNOTATIONS),
-        "controller": closed(enabled=SWITCH, accountAnnotations=ANNOTATIONS, resources=MAPPING),
+        "controller": closed(
+            enabled=SWITCH, image=TEXT, accountAnnotations=ANNOTATIONS, resources=MAPPING
+        ),
+        "monitoring": closed(
+            podMonitor=SWITCH,
+            alerts=SWITCH,
+            stalledAfterMinutes={"type": "integer", "minimum": 1},
+            labels=ANNOTATIONS,
+        ),
         "builtinStore": closed(
             enabled=SWITCH, image=TEXT, size=TEXT, storageClass=TEXT, resources=MAPPING
         ),

@@ -43,10 +43,11 @@ def parsed_profile(**changes):
     return profile
 
 
-def rendered(spec=None, **changes):
+def rendered(spec=None, controlled=False, **changes):
     """The manifests by kind, for a profile with `changes`."""
     experiment = load_experiment(spec or sample(), local=False)
-    return {each["kind"]: each for each in render(experiment, parsed_profile(**changes)).manifests}
+    manifests = render(experiment, parsed_profile(**changes), controlled=controlled).manifests
+    return {each["kind"]: each for each in manifests}
 
 
 def write(path, data):

@@ -12,7 +12,7 @@ from tests.kube.samples import ON_GPUS, PROFILE, rendered, sample, write
 from tests.support.control_plane import resource
 from tests.support.invented import beat, invent, seeds
 from tests.support.programs import ROOT, wait_for
-from tests.support.ray_pods import ray_pod, submitter_job, templates
+from tests.support.ray_pods import ray_pod, submitter_pod, templates
 from tests.support.studies import command
 
 EXAMPLES = sorted(
@@ -23,10 +23,7 @@ EXAMPLES = sorted(
 
 
 def pods_of(job):
-    submitter = submitter_job(job, "ray", "job")["spec"]["template"]
-    submitter["metadata"]["generateName"] = "submitter-"
-    as_pod = {"apiVersion": "v1", "kind": "Pod"} | submitter
-    return [ray_pod(job, "head", "ray"), ray_pod(job, "worker", "ray"), as_pod]
+    return [ray_pod(job, "head", "ray"), ray_pod(job, "worker", "ray"), submitter_pod(job, "ray")]
 
 
 def dry_run(cluster, objects):

@@ -79,21 +79,17 @@ def test_any_text_comes_back_from_the_manifests_byte_for_byte(text):
     assert load_experiment(document, local=False).scope.files.read("a.txt") == text.encode()
 
 
-def test_the_entrypoint_runs_the_mounted_file_and_a_second_time_trains_nothing(tmp_path, store):
+def test_the_mounted_file_runs_and_a_second_time_trains_nothing(tmp_path, store):
     write(tmp_path / "mine.py", "import gymnasium\nmake = lambda: gymnasium.make('CartPole-v1')\n")
     spec = sample(spec={"code": ["mine.py"]}, env="mine:make")
     config_map, _, job = yaml.safe_load_all(render_command(tmp_path, spec).stdout)
     (mounted := tmp_path / "mounted").mkdir()
     for name, text in config_map["data"].items():
         write(mounted / name, text)
-    program, *words = job["spec"]["entrypoint"].replace("/etc/rlfleet", "{}").split()
-    words = [word.format(mounted) for word in words] + [
-        "--store",
-        store,
-        "--workers=0",
-        "--no-report",
-    ]
-    assert program == "rlfleet"
+    *program, path = job["spec"]["entrypoint"].split()
+    assert program == ["python", "-m", "rlfleet.kube.entrypoint"]
+    path = path.replace("/etc/rlfleet", str(mounted))
+    words = ["run", path, "--store", store, "--workers=0", "--no-report"]
     assert "1 computed" in command(*words).stderr
     before = Store.open(store).backend.listing("results")
     assert "0 computed, 1 reused" in command(*words).stderr
@@ -126,6 +122,7 @@ def test_whatever_changes_the_job_changes_its_name(store):
 def test_a_reconciler_finds_nothing_to_undo():
     job = rendered(queue="research")["RayJob"]
     assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "research"
+    assert job["metadata"]["annotations"]["kustomize.toolkit.fluxcd.io/ssa"] == "IfNotPresent"
     assert job["spec"]["shutdownAfterJobFinishes"] is True
     assert not job["spec"].keys() & {"suspend", "deletionStrategy", "jobId"}
 
@@ -133,7 +130,7 @@ def test_a_reconciler_finds_nothing_to_undo():
 def test_no_wait_is_without_limit_and_a_lost_head_is_retried():
     spec = rendered()["RayJob"]["spec"]
     assert 0 < spec["preRunningDeadlineSeconds"] < spec["activeDeadlineSeconds"]
-    assert spec["backoffLimit"] > 0 and spec["submitterConfig"]["backoffLimit"] == 0
+    assert spec["backoffLimit"] > 0 and spec["submitterConfig"]["backoffLimit"] > 0
 
 
 def test_each_pod_gets_its_pool_and_only_what_it_needs():
@@ -149,8 +146,6 @@ def test_each_pod_gets_its_pool_and_only_what_it_needs():
         assert ("AWS_SECRET_ACCESS_KEY" in variables(pod)) == (role != "submitter")
     head = variables(pods["head"])
     assert head["AWS_SECRET_ACCESS_KEY"]["secretKeyRef"]["name"] == "rlfleet-s3"
-    sizes = [head[f"RLFLEET_{each}"] for each in ("CLUSTER_CPUS", "CLUSTER_GPUS", "WORKER_MEMORY")]
-    assert sizes == ["16", "2", str(32 << 30)]
 
 
 def test_workload_identity_gets_no_keys_to_override_it():
@@ -169,16 +164,6 @@ def test_only_the_jobs_pods_and_the_operator_get_in():
     assert "kuberay" in operator["from"][0]["namespaceSelector"]["matchLabels"].values()
     assert job["spec"]["rayClusterSpec"]["authOptions"] == {"mode": "token"}
     assert "NetworkPolicy" not in rendered(networkPolicy={"enabled": False})
-
-
-def test_autoscaling_starts_from_no_workers():
-    job = rendered(sample(spec=ON_GPUS), autoscaling=True)["RayJob"]
-    (group,) = job["spec"]["rayClusterSpec"]["workerGroupSpecs"]
-    assert (group["minReplicas"], group["replicas"], group["maxReplicas"]) == (0, 0, 2)
-    mounts = {
-        role: pod["spec"]["automountServiceAccountToken"] for role, pod in templates(job).items()
-    }
-    assert mounts == {"head": True, "worker": False, "submitter": False}
 
 
 def test_overlays_merge_by_name():
@@ -260,7 +245,13 @@ def container(**fields):
         ({"headpool": "system"}, "Did you mean 'headPool'?"),
         ({"headPool": "sistem"}, "Did you mean 'system'?"),
         ({"headPool": "gpu"}, "without GPUs"),
-        ({"queue": "a", "autoscaling": True}, "Kueue"),
+        ({"queue": "a", "ttlSecondsAfterFinished": 60}, "Kueue gives the quota away"),
+        ({"worker": {"podTemplate": {"volumes": []}}}, "worker.podTemplate.volumes: unknown key"),
+        ({"volumes": {"a": {"mountPath": "maps", "source": {"nfs": {}}}}}, "a full path"),
+        ({"volumes": {"a": {"mountPath": "/tmp/", "source": {"nfs": {}}}}}, "is taken"),
+        ({"volumes": {"a": {"mountPath": "/a", "source": {"claimName": "a"}}}}, "one kind"),
+        ({"prices": {"cpuHour": -1}}, "cpuHour = -1"),
+        ({"networkPolicy": {"operatorCidrs": ["10.0.0.1/8"]}}, "host bits set"),
         ({"rayVersion": "2.9.0"}, "2.53.0 or later"),
         ({"backoffLimit": -1}, "backoffLimit = -1"),
         ({"activeDeadlineSeconds": 0}, "activeDeadlineSeconds = 0"),

@@ -1,11 +1,6 @@
 """The pods that KubeRay 1.7 makes of a RayJob, for tests that run without the operator."""
 
 import copy
-import json
-
-import yaml
-
-from tests.support.control_plane import resource
 
 CLUSTER_LABEL = "ray.io/cluster"
 
@@ -74,21 +69,7 @@ def ray_pod(job, role, cluster):
     return {"apiVersion": "v1", "kind": "Pod"} | template
 
 
-def submitter_job(job, cluster, job_id):
-    template, container = _with_token(job, "submitter", cluster)
-    dashboard = f"http://{head_address(job, cluster)}:8265"
-    health = f"import urllib.request as u; u.urlopen('{dashboard}/api/gcs_healthz', timeout=10)"
-    submit = f"ray job submit --address {dashboard} --no-wait --submission-id {job_id}"
-    if runtime_env := job["spec"].get("runtimeEnvYAML"):
-        submit += f" --runtime-env-json {json.dumps(json.dumps(yaml.safe_load(runtime_env)))}"
-    # As in KubeRay, the entrypoint is not quoted.
-    container |= _script(f"""
-        until python -c "{health}" >/dev/null 2>&1; do sleep 2; done
-        if ! ray job status --address {dashboard} {job_id} >/dev/null 2>&1
-        then {submit} -- {job["spec"]["entrypoint"]}
-        fi
-        ray job logs --address {dashboard} --follow {job_id}
-    """)
-    retries = job["spec"].get("submitterConfig", {}).get("backoffLimit", 2)
-    spec = {"backoffLimit": retries, "template": template}
-    return resource("batch/v1", "Job", job["metadata"]["name"], {CLUSTER_LABEL: cluster}, spec=spec)
+def submitter_pod(job, cluster):
+    template, _ = _with_token(job, "submitter", cluster)
+    template["metadata"]["generateName"] = "submitter-"
+    return {"apiVersion": "v1", "kind": "Pod"} | template

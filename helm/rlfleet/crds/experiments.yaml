@@ -19,6 +19,7 @@ spec:
         - {name: Results, type: string, jsonPath: .status.results}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Job, type: string, jsonPath: .status.job, priority: 1}
+        - {name: Retries, type: integer, jsonPath: .status.retries, priority: 1}
         - {name: Message, type: string, jsonPath: .status.message, priority: 1}
       schema:
         openAPIV3Schema:
@@ -32,7 +33,7 @@ spec:
               x-kubernetes-preserve-unknown-fields: true
               properties:
                 stages:
-                  description: Each has a name and exactly one kind. They run in order.
+                  description: Each has a name and exactly one kind. Independent ones overlap.
                   type: array
                   minItems: 1
                   items:
@@ -50,6 +51,12 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 pip:
                   description: Requirements that are installed for the job.
+                  x-kubernetes-preserve-unknown-fields: true
+                secrets:
+                  description: The Secrets that the job needs, of those that the profile offers.
+                  x-kubernetes-preserve-unknown-fields: true
+                volumes:
+                  description: The volumes that the job needs, of those that the profile offers.
                   x-kubernetes-preserve-unknown-fields: true
                 revision:
                   description: Raise it to recompute after a change that rlfleet cannot see.
@@ -70,7 +77,7 @@ spec:
                 reason: {type: string}
                 message: {type: string}
                 progress:
-                  description: The current stage, its place, and the share of it that is done.
+                  description: The first unfinished stage, its place, and the share of it that is done.
                   type: string
                 results:
                   description: The store, as `--store` takes it.
@@ -81,6 +88,13 @@ spec:
                 specHash:
                   description: The hash of the spec that the job runs.
                   type: string
+                retries:
+                  description: How many attempts have followed a failed one.
+                  type: integer
+                history:
+                  description: What the controller remembers from one RayJob to the next.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 beforeMistake:
                   description: While the spec is invalid, where the job of the last valid one stood.
                   type: object

@@ -50,7 +50,7 @@ name: {{ include "rlfleet.name" (first .) }}-{{ last . }}
 {{/* The cluster profile: the values without the chart's own. */}}
 {{- define "rlfleet.profile" -}}
 {{- $_ := required "Set image to a runner image, built from the Dockerfile." .Values.image }}
-{{- $profile := omit .Values "runnerAccount" "controller" "builtinStore" "experiments" "global" }}
+{{- $profile := omit .Values "runnerAccount" "controller" "builtinStore" "monitoring" "experiments" "global" }}
 {{- $_ := set $profile "namespace" (include "rlfleet.namespace" .) }}
 {{- $_ := set $profile "serviceAccount" (include "rlfleet.runnerAccount" .) }}
 {{- $_ := set $profile "store" (include "rlfleet.store" . | fromJson) }}
@@ -101,16 +101,18 @@ imagePullSecrets:
 {{- end }}
 
 {{/* A pod spec that runs a module of rlfleet on the profile, and ends inside its container.
-     Takes (list $ MODULE). It starts even without the store's Secret, to be able to report that. */}}
+     Takes (list $ IMAGE MODULE), where an empty image means the head's. It starts even without the
+     store's Secret, to be able to report that. */}}
 {{- define "rlfleet.tool" -}}
 {{- $root := first . -}}
+{{- $pool := get $root.Values.pools ($root.Values.headPool | default "") | default dict -}}
 {{ include "rlfleet.pod" $root }}
 volumes:
   - {name: tmp, emptyDir: {}}
   - {name: profile, configMap: {name: {{ include "rlfleet.name" $root }}-profile}}
 containers:
   - name: {{ last . }}
-    image: {{ $root.Values.image | quote }}
+    image: {{ coalesce (index . 1) ($root.Values.head).image $pool.image $root.Values.image | quote }}
     imagePullPolicy: {{ $root.Values.imagePullPolicy }}
     command: [python, -m, rlfleet.kube.{{ last . }}, /etc/rlfleet/profile.yaml]
     securityContext: {{ include "rlfleet.lockedDown" $root }}

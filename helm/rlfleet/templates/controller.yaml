@@ -20,6 +20,11 @@ rules:
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, patch, delete]}
   # To say why a job is not running.
   - {apiGroups: [""], resources: [pods, events], verbs: [list]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list]}
+  # To start a job before all of its workers are ready.
+  - {apiGroups: [ray.io], resources: [rayclusters/status], verbs: [patch]}
+  # To have the pods of a dead node replaced.
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -48,7 +53,11 @@ spec:
         checksum/profile: {{ include "rlfleet.profile" . | sha256sum | quote }}
     spec:
       serviceAccountName: {{ $name }}
-      {{- include "rlfleet.tool" (list $ "controller") | nindent 6 }}
+      {{- $image := .Values.controller.image | default (.Values.submitter).image }}
+      {{- include "rlfleet.tool" (list $ $image "controller") | nindent 6 }}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          args: ["$(POD_IP):8080"]
+          ports: [{name: metrics, containerPort: 8080}]
           # The controller touches this file before each pass, once its profile has proved valid.
           startupProbe:
             exec: {command: [test, -e, /tmp/alive]}

@@ -28,7 +28,9 @@ EVENTS = Kind("/api/v1", "events")
 EXPERIMENTS = Kind("/apis/rlfleet.dev/v1", "experiments")
 NETWORK_POLICIES = Kind("/apis/networking.k8s.io/v1", "networkpolicies")
 PODS = Kind("/api/v1", "pods")
+RAY_CLUSTERS = Kind("/apis/ray.io/v1", "rayclusters")
 RAY_JOBS = Kind("/apis/ray.io/v1", "rayjobs")
+WORKLOADS = Kind("/apis/kueue.x-k8s.io/v1beta2", "workloads")
 _RENDERED = {"ConfigMap": CONFIG_MAPS, "NetworkPolicy": NETWORK_POLICIES, "RayJob": RAY_JOBS}
 
 
@@ -90,9 +92,14 @@ class Cluster:
         path = self._path(kind, current["metadata"]["name"], "status")
         self._json("PUT", path, body=current | {"status": status})
 
-    def delete(self, kind: Kind, name: str) -> None:
+    def patch_status(self, kind: Kind, name: str, fields: Json) -> None:
+        path = self._path(kind, name, "status")
+        self._json("PATCH", path, None, {"status": fields}, "application/merge-patch+json")
+
+    def delete(self, kind: Kind, name: str, *, at_once: bool = False) -> None:
+        query = {"propagationPolicy": "Background", "gracePeriodSeconds": "0" if at_once else ""}
         with _unless_missing():
-            self._json("DELETE", self._path(kind, name), {"propagationPolicy": "Background"})
+            self._json("DELETE", self._path(kind, name), query)
 
     def changes(self, kind: Kind) -> Iterator[Json]:
         """An event for each object that exists, then for each change, until the watch ends."""

@@ -1,15 +1,15 @@
 """Why a job is not running, in the cluster's own words."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from rlfleet.errors import RlfleetError
-from rlfleet.kube import names
-from rlfleet.kube.api import EVENTS, EXPERIMENTS, RAY_JOBS, Cluster
-from rlfleet.kube.jobs import NO_KUBERAY, Job, Phase, jobs_of
+from rlfleet.kube.api import EVENTS, EXPERIMENTS, RAY_JOBS, WORKLOADS, Cluster, ClusterError
+from rlfleet.kube.jobs import NO_KUBERAY, Job, Phase, jobs_of, outcome_of
+from rlfleet.kube.pods import Pod
 from rlfleet.kube.profile import load_profile
-from rlfleet.settings import Json
 
 _WAITING = {
     "ErrImagePull": "cannot pull its image",
@@ -22,6 +22,7 @@ _WAITING = {
     "CrashLoopBackOff": "keeps crashing",
 }
 _EVENTS_SHOWN = 3
+TO_RESUME = "Saved work is kept: to resume, submit it again, or delete and reapply it."
 
 
 class Diagnosis(NamedTuple):
@@ -54,36 +55,56 @@ def why_no_job(cluster: Cluster, name: str) -> str:
     return f"The namespace {cluster.namespace} has no job for '{name}'."
 
 
-def obstacles(cluster: Cluster, job: Job) -> list[str]:
+def obstacles(cluster: Cluster, job: Job, pods: list[Pod] | None = None) -> list[str]:
+    """The most telling comes first."""
     if job.phase is Phase.COMPLETE:
         return []
     if job.phase is Phase.QUEUED:
-        return ["The job is suspended. Under Kueue, it is waiting for its queue to admit it."]
-    if not job.status.get("jobDeploymentStatus"):
+        return _queueing(cluster, job)
+    if not job.state and not job.failures:
         return ["KubeRay has not picked the job up yet. If this lasts, check on its operator."]
-    pods = [pod for pod in job.pods(cluster) if "deletionTimestamp" not in pod["metadata"]]
-    found = [_failure(job)] if job.phase is Phase.FAILED else []
-    found += [
-        f"The {pod['metadata']['labels'].get(names.ROLE_LABEL)} {problem}"
-        for pod in pods
-        for problem in _problems(pod)
-    ]
-    if not found and job.phase is Phase.PENDING:
+    pods = job.present(list(map(Pod, job.pods(cluster))) if pods is None else pods)
+    found = [f"The {pod.role} {problem}" for pod in pods for problem in _problems(pod)]
+    wanted = job.cluster_status.get("desiredWorkerReplicas", 0)
+    is_short = sum(pod.role == "worker" and pod.has_started for pod in pods) < wanted
+    if not found and (job.phase is Phase.PENDING or (job.phase is Phase.RUNNING and is_short)):
         found = _warnings(cluster, job, pods)
+    if job.phase is Phase.FAILED:
+        found = _failure(job, pods, found)
+    elif since := job.status.get("jobStatusCheckFailureStartTime"):
+        found.append(f"KubeRay has not reached the head since {since}.")
     return list(dict.fromkeys(found))  # workers tend to share their fate
 
 
-def _failure(job: Job) -> str:
+def _queueing(cluster: Cluster, job: Job) -> list[str]:
+    found = ["The job is suspended. Under Kueue, it is waiting for its queue to admit it."]
+    with suppress(ClusterError):  # not everyone may read workloads
+        found += [
+            f"Kueue says: {condition['message']}"
+            for workload in cluster.find(WORKLOADS, f"kueue.x-k8s.io/job-uid={job.uid}")
+            for condition in workload.get("status", {}).get("conditions", [])
+            if (condition["type"], condition["status"])
+            in (("QuotaReserved", "False"), ("Evicted", "True"))
+        ]
+    return found
+
+
+def _failure(job: Job, pods: list[Pod], problems: list[str]) -> list[str]:
+    outcome = outcome_of(pods)
+    if outcome and outcome.will_recur:
+        return [outcome.cause, "Another attempt would fail in the same way. Saved work is kept."]
     reason = job.status.get("reason") or job.status.get("jobStatus") or "no reason given"
     summary = job.status.get("message", "").strip().partition("\n")[0].rstrip(".:")
-    return (
-        f"The job failed ({reason}){': ' * bool(summary)}{summary}. Saved work is kept: to resume, "
-        "submit it again, or delete and reapply it."
-    )
+    has_cause = outcome and outcome.cause and outcome.state != "interrupted"
+    return [
+        *([outcome.cause] if outcome and has_cause else []),
+        *problems,
+        f"The job failed ({reason}){': ' * bool(summary)}{summary}. {TO_RESUME}",
+    ]
 
 
-def _problems(pod: Json) -> Iterator[str]:
-    status = pod.get("status", {})
+def _problems(pod: Pod) -> Iterator[str]:
+    status = pod.status
     for condition in status.get("conditions", []):
         if condition["type"] == "PodScheduled" and condition["status"] == "False":
             yield f"fits no node: {condition.get('message', '').partition(' preemption:')[0]}"
@@ -100,11 +121,10 @@ def _problems(pod: Json) -> Iterator[str]:
             yield "ran out of memory."
 
 
-def _warnings(cluster: Cluster, job: Job, pods: list[Json]) -> list[str]:
+def _warnings(cluster: Cluster, job: Job, pods: list[Pod]) -> list[str]:
     """Only events tell of a pod that was refused, or of a volume that does not mount."""
-    unstarted = [pod for pod in pods if pod.get("status", {}).get("phase") == "Pending"]
     subjects = {job.name, job.status.get("rayClusterName")}
-    subjects |= {pod["metadata"]["name"] for pod in unstarted}
+    subjects |= {pod.name for pod in pods if not pod.has_started}
     events = [
         event
         for event in cluster.find(EVENTS, fields="type=Warning")

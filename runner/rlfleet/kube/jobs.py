@@ -2,11 +2,12 @@
 
 import unicodedata
 from dataclasses import dataclass
-from datetime import datetime
 from enum import StrEnum
 
 from rlfleet.kube import names
 from rlfleet.kube.api import CONFIG_MAPS, NETWORK_POLICIES, PODS, RAY_JOBS, Cluster
+from rlfleet.kube.outcome import Outcome
+from rlfleet.kube.pods import Pod, seconds
 from rlfleet.settings import Json
 from rlfleet.store.records import Heartbeat
 
@@ -15,6 +16,7 @@ NO_KUBERAY = (
     "Install the operator, version 1.7 or later."
 )
 _CLOCK_SKEW_SECONDS = 5
+_NEVER_RETRIED = ("DeadlineExceeded", "JobStatusCheckTimeoutExceeded")
 
 
 class Phase(StrEnum):
@@ -43,7 +45,40 @@ class Job:
 
     @property
     def created(self) -> float:
-        return datetime.fromisoformat(self.resource["metadata"]["creationTimestamp"]).timestamp()
+        return seconds(self.resource["metadata"]["creationTimestamp"])
+
+    @property
+    def uid(self) -> str:
+        return str(self.resource["metadata"]["uid"])
+
+    @property
+    def state(self) -> str:
+        """KubeRay's word for where it stands."""
+        return str(self.status.get("jobDeploymentStatus", ""))
+
+    @property
+    def cluster_status(self) -> Json:
+        return dict(self.status.get("rayClusterStatus", {}))
+
+    @property
+    def started(self) -> float:
+        """When the present attempt did."""
+        return seconds(self.status["startTime"]) if "startTime" in self.status else self.created
+
+    @property
+    def start_deadline(self) -> int:
+        return int(self.resource["spec"]["preRunningDeadlineSeconds"])
+
+    @property
+    def backoff_limit(self) -> int:
+        return int(self.resource["spec"]["backoffLimit"])
+
+    @property
+    def failures(self) -> int:
+        """How many of its attempts have failed."""
+        if self.state == "Failed" and self.status.get("reason") not in _NEVER_RETRIED:
+            return self.backoff_limit + 1
+        return int(self.status.get("failed", self.state == "Failed"))
 
     @property
     def spec_hash(self) -> str:
@@ -61,7 +96,7 @@ class Job:
 
     @property
     def phase(self) -> Phase:
-        match self.status.get("jobDeploymentStatus"), self.status.get("jobStatus"):
+        match self.state, self.status.get("jobStatus"):
             case "Complete", "SUCCEEDED":
                 return Phase.COMPLETE
             case "Complete" | "Failed" | "ValidationFailed", _:  # a stopped job is Complete too
@@ -77,10 +112,28 @@ class Job:
         """False for the heartbeat of an earlier job."""
         return heartbeat is not None and heartbeat.started > self.created - _CLOCK_SKEW_SECONDS
 
+    def is_attempt_of(self, heartbeat: Heartbeat) -> bool:
+        """False for the heartbeat of an earlier attempt."""
+        has_begun = self.state in ("Running", "Failed")
+        return has_begun and heartbeat.started > self.started - _CLOCK_SKEW_SECONDS
+
     def pods(self, cluster: Cluster) -> list[Json]:
         """Oldest first."""
         pods = cluster.find(PODS, f"{names.JOB_LABEL}={self.name}")
         return sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"])
+
+    def present(self, pods: list[Pod]) -> list[Pod]:
+        """Without those that are being deleted, or are left from an earlier attempt's cluster."""
+        pods = [pod for pod in pods if not pod.gone_by]
+        if cluster := self.status.get("rayClusterName"):
+            return [pod for pod in pods if pod.label("ray.io/cluster") in (None, cluster)]
+        return pods
+
+
+def outcome_of(pods: list[Pod]) -> Outcome | None:
+    """What the last submitter said of its attempt. The pods come oldest first."""
+    submitters = [pod for pod in pods if pod.role == "submitter"]
+    return submitters[-1].outcome if submitters else None
 
 
 def delete_job(cluster: Cluster, name: str) -> None:

@@ -9,6 +9,7 @@ JOB_LABEL = "rlfleet.dev/job"
 ROLE_LABEL = "rlfleet.dev/role"
 NAME_ANNOTATION = "rlfleet.dev/name"
 SPEC_ANNOTATION = "rlfleet.dev/spec-hash"
+PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 CONTAINER = "ray"
 
 _JOB_NAME_LENGTH = 44  # KubeRay takes 47, but then clips the names that it derives

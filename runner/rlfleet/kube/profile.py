@@ -1,7 +1,7 @@
 """The cluster profile: all that differs between clusters, and so stays out of an experiment."""
 
 import os
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -10,7 +10,9 @@ from rlfleet.documents import read_documents
 from rlfleet.errors import InputError, Mistake, suggest, within
 from rlfleet.kube.overlay import check_overlay
 from rlfleet.kube.values import (
+    Cidr,
     Cpu,
+    Image,
     KubeSettings,
     LabelKey,
     LabelValue,
@@ -18,16 +20,20 @@ from rlfleet.kube.values import (
     NamespaceName,
     ObjectName,
     Toleration,
-    in_bytes,
     matching,
 )
 from rlfleet.settings import Count, Json, Natural
-from rlfleet.spec.model import Resources
+from rlfleet.spec.model import Resources, in_bytes
 
 RAY_VERSION = "2.61.0"
 """The Ray that the Dockerfile installs."""
 _FIRST_RAY_WITH_HTTP_PROBES = (2, 53)
 _INT32 = Field(lt=2**31)
+_START_SECONDS = 1800
+_QUEUED_START_SECONDS = 1500  # at 1800, Kueue requeues the job, and the attempt is never counted
+_OWN_FOLDERS = ("/dev/shm", "/etc/rlfleet", "/etc/rlfleet-secrets", "/home/rlfleet", "/tmp")
+
+Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class StoreProfile(KubeSettings):
@@ -39,6 +45,8 @@ class StoreProfile(KubeSettings):
     """The address of an S3-compatible store. Omit it for AWS."""
     region: Annotated[str, matching(r"[A-Za-z0-9-]*", "a region such as us-east-1")] | None = None
     """The bucket's region."""
+    addressing_style: Literal["path", "virtual"] | None = None
+    """`virtual` puts the bucket in the host name, which some stores require."""
     credentials_secret: ObjectName | None = None
     """A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Omit it for workload identity."""
 
@@ -48,7 +56,8 @@ class StoreProfile(KubeSettings):
 
     def environment(self) -> dict[str, str]:
         variables = {
-            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ENDPOINT_URL_S3": self.endpoint,  # without the suffix, it would redirect STS too
+            "RLFLEET_S3_ADDRESSING_STYLE": self.addressing_style,
             "AWS_REGION": self.region,
             "AWS_DEFAULT_REGION": self.region,
         }
@@ -56,7 +65,10 @@ class StoreProfile(KubeSettings):
 
     def configured(self) -> str:
         """The URL, once this process can open it. Variables win, to allow a port-forward."""
-        for name, value in self.environment().items():
+        variables = self.environment()
+        if os.environ.get("AWS_ENDPOINT_URL"):  # which boto3 ranks below ours
+            variables.pop("AWS_ENDPOINT_URL_S3", None)
+        for name, value in variables.items():
             os.environ.setdefault(name, value)
         return self.url
 
@@ -72,6 +84,13 @@ class PoolLimits(KubeSettings):
     """The most memory of one pod."""
 
 
+class Prices(KubeSettings):
+    cpu_hour: Price = 0
+    """The price of one CPU for an hour."""
+    gpu_hour: Price = 0
+    """The price of one GPU for an hour."""
+
+
 class Pool(KubeSettings):
     node_selector: dict[LabelKey, LabelValue] = Field(default_factory=dict)
     """The labels of the pool's nodes."""
@@ -81,15 +100,51 @@ class Pool(KubeSettings):
     """The resource that counts its GPUs, such as nvidia.com/gpu."""
     limits: PoolLimits = PoolLimits()
     """What its nodes can hold. An experiment that asks for more is refused, not left waiting."""
+    image: Image | None = None
+    """The image of this pool's pods, in place of the profile's."""
+    prices: Prices | None = None
+    """What this pool costs, in place of the profile's prices."""
     pod_template: Json = Field(default_factory=dict)
     """Laid over the pods of this pool. The container is called `ray`."""
 
 
-class Head(KubeSettings):
+class Role(KubeSettings):
+    pod_template: Json = Field(default_factory=dict)
+    """Laid over these pods only, after their pool's."""
+
+
+class Submitter(Role):
+    image: Image | None = None
+    """The slim image will do. By default, the head's."""
+
+
+class Head(Role):
+    image: Image | None = None
+    """It needs the user's simulators, but no CUDA. By default its pool's, or else the profile's."""
     cpu: Cpu = "1"
     """The CPU request of the head, which runs the driver and writes the report."""
     memory: Memory = "4Gi"
     """The memory of the head."""
+
+
+class Volume(KubeSettings):
+    mount_path: Annotated[
+        str, matching(r"(/(?!\.\.?(/|$))[^/:\0]+)+/?", "a full path such as /data")
+    ]
+    """Where the head and the workers find it."""
+    source: Json
+    """As in a pod's `volumes`, without the name: `{persistentVolumeClaim: {claimName: maps}}`."""
+    read_only: bool = True
+    """Turn it off for a volume that jobs write to."""
+
+    def check(self, taken: list[str]) -> None:
+        if [type(each) for each in self.source.values()] != [dict]:
+            problem = (
+                "should hold one kind of volume, as {persistentVolumeClaim: {claimName: NAME}}"
+            )
+            raise Mistake(problem, ("source",))
+        if PurePosixPath(self.mount_path) in map(PurePosixPath, taken):
+            raise Mistake("is taken by another volume", ("mountPath",), self.mount_path)
 
 
 class NetworkPolicy(KubeSettings):
@@ -101,10 +156,12 @@ class NetworkPolicy(KubeSettings):
     """The labels of the KubeRay operator's pod."""
     operator_namespace: NamespaceName | None = None
     """The operator's namespace. By default, any."""
+    operator_cidrs: tuple[Cidr, ...] = ()
+    """The addresses of an operator that runs in no pod of the cluster, such as a managed add-on."""
 
 
 class Profile(KubeSettings):
-    image: Annotated[str, matching(r"[\w][\w.:/@-]*", "an image such as example.com/rlfleet:0.1.0")]
+    image: Image
     """The runner image. Pin it: a retry pulls it again."""
     store: StoreProfile
     """Where results go."""
@@ -123,21 +180,39 @@ class Profile(KubeSettings):
     default_pool: str | None = None
     """The pool of an experiment that names none, where several would fit."""
     head: Head = Head()
-    """The size of the head."""
+    """The head's size, image and overlay."""
+    worker: Role = Role()
+    """The workers' overlay."""
+    submitter: Submitter = Submitter()
+    """The submitter's image and overlay."""
     pod_template: Json = Field(default_factory=dict)
     """Laid over every pod, before the pool's own."""
+    secrets: tuple[ObjectName, ...] = ()
+    """The Secrets that a spec may ask for."""
+    volumes: dict[str, Volume] = Field(default_factory=dict)
+    """The volumes that a spec may ask for, by name."""
+    prices: Prices | None = None
+    """What workers cost, in the pools that have no prices of their own."""
+    currency: Annotated[str, matching(r"[A-Z]{3}", "a code such as USD")] = "USD"
+    """That of the prices."""
     queue: ObjectName | None = None
     """The Kueue LocalQueue that admits jobs."""
+    priority_class: ObjectName | None = None
+    """The Kueue WorkloadPriorityClass of an experiment that asks for none."""
+    priority_classes: tuple[ObjectName, ...] = ()
+    """Others that an experiment may ask for, with the label kueue.x-k8s.io/priority-class."""
     autoscaling: bool = False
     """Starts workers as they are needed, up to the experiment's number, and ends idle ones."""
+    idle_timeout_seconds: Annotated[Natural, _INT32] = 60
+    """With autoscaling, how long an idle worker stays."""
     backoff_limit: Annotated[Natural, _INT32] = 3
     """How often a failed job is started again. Each attempt resumes from the store."""
-    pre_running_deadline_seconds: Annotated[Count, _INT32] = 1800
-    """How long an attempt waits for its pods."""
+    pre_running_deadline_seconds: Annotated[Count, _INT32] | None = None
+    """How long an attempt waits for its pods. By default 1800, or 1500 with a queue."""
     active_deadline_seconds: Annotated[Count, _INT32] = 7 * 24 * 3600
     """How long an attempt may take. A job that passes this is not started again."""
     ttl_seconds_after_finished: Annotated[Natural, _INT32] = 0
-    """How long the head and workers stay after the end. The RayJob and its log always stay."""
+    """How long the head and workers stay after the end. The RayJob always stays."""
     ray_version: Annotated[str, matching(r"\d+\.\d+\.\d+", "a version such as 2.61.0")] = (
         RAY_VERSION
     )
@@ -152,8 +227,9 @@ class Profile(KubeSettings):
                     self._pool(name)
         if self.pool_of_head().gpu_resource:
             raise Mistake("should be a pool without GPUs", ("headPool",), self.head_pool)
-        if self.queue and self.autoscaling:
-            raise Mistake("cannot go with a queue: Kueue admits fixed sizes only", ("autoscaling",))
+        if self.queue and self.ttl_seconds_after_finished:
+            problem = "should be 0 with a queue: Kueue gives the quota away as soon as the job ends"
+            raise Mistake(problem, ("ttlSecondsAfterFinished",), self.ttl_seconds_after_finished)
         if tuple(map(int, self.ray_version.split("."))) < _FIRST_RAY_WITH_HTTP_PROBES:
             problem = "should be 2.53.0 or later, for token authentication and HTTP probes"
             raise Mistake(problem, ("rayVersion",), self.ray_version)
@@ -162,6 +238,19 @@ class Profile(KubeSettings):
         for name, pool in self.pools.items():
             with within("pools", name, "podTemplate"):
                 check_overlay(pool.pod_template)
+        for name in ("head", "worker", "submitter"):
+            with within(name, "podTemplate"):
+                check_overlay(getattr(self, name).pod_template)
+        taken = list(_OWN_FOLDERS)
+        for name, volume in self.volumes.items():
+            with within("volumes", name):
+                volume.check(taken)
+            taken.append(volume.mount_path)
+
+    @property
+    def start_deadline_seconds(self) -> int:
+        default = _QUEUED_START_SECONDS if self.queue else _START_SECONDS
+        return self.pre_running_deadline_seconds or default
 
     def pool_of_head(self) -> Pool:
         return Pool() if self.head_pool is None else self.pools[self.head_pool]

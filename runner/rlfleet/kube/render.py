@@ -3,25 +3,28 @@
 import functools
 import json
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import yaml
 
-from rlfleet.errors import InputError, Mistake, within
+from rlfleet.errors import InputError, Mistake, suggest, within
 from rlfleet.hashing import identify
 from rlfleet.kube import names
 from rlfleet.kube.cargo import Cargo, pack
 from rlfleet.kube.overlay import merged
-from rlfleet.kube.profile import Pool, Profile
-from rlfleet.kube.values import in_bytes
+from rlfleet.kube.profile import Pool, Profile, Role
 from rlfleet.settings import Json
 from rlfleet.spec.experiment import Experiment
+from rlfleet.spec.model import Resources, in_bytes
+from rlfleet.spec.rendered import VARIABLE, Prices, RenderedJob
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _LEAST_WORKER_MEMORY = "1Gi"  # Ray's own processes and one import of torch
+_MOST_QUEUED_GROUPS = 16  # Kueue takes 18 sets of pods, and the head and the submitter are two
 
 
 @dataclass(frozen=True)
@@ -34,14 +37,31 @@ class Rendered:
     cargo: Cargo
 
 
-def render(experiment: Experiment, profile: Profile) -> Rendered:
-    """Raises a `Mistake`, with its path in the spec, if the cluster cannot run the experiment."""
-    resources = experiment.resources
-    with within("spec", "resources"):
-        worker_pool = profile.pool_of_workers(resources)
-        if in_bytes(resources.memory) < in_bytes(_LEAST_WORKER_MEMORY):
-            problem = f"is less than the {_LEAST_WORKER_MEMORY} that a worker needs to start"
-            raise Mistake(problem, ("memory",), resources.memory)
+class _Group(NamedTuple):
+    resources: Resources
+    pool: Pool
+    replicas: int
+    """How many workers it starts with."""
+
+
+def render(experiment: Experiment, profile: Profile, *, controlled: bool = False) -> Rendered:
+    """Raises a `Mistake`, with its path in the spec, if the cluster cannot run the experiment.
+
+    KubeRay submits a job only when all of its first pods are ready. The controller lifts that wait.
+    A job that is not `controlled` starts with one worker instead, and has the autoscaler add the
+    rest, unless a queue admits it whole.
+    """
+    with within("spec"):
+        pools = _worker_pools(experiment, profile)
+        _check_offered("secrets", experiment.secrets, profile.secrets)
+        _check_offered("volumes", experiment.volumes, profile.volumes)
+    priority = _priority(experiment, profile)
+    sizes = experiment.worker_groups
+    grows = not (controlled or profile.queue) and sum(each.workers for each in sizes.values()) > 1
+    replicas = {name: 0 if profile.autoscaling or grows else sizes[name].workers for name in sizes}
+    if grows and not profile.autoscaling:
+        replicas[next(iter(sizes))] = 1
+    groups = [_Group(sizes[name], pools[name], replicas[name]) for name in sizes]
     cargo = pack(experiment)
 
     def manifests(name: str) -> list[Json]:
@@ -55,30 +75,83 @@ def render(experiment: Experiment, profile: Profile) -> Rendered:
                 experiment=experiment,
                 spec_file=cargo.as_json(),
                 profile=profile,
+                priority=priority,
                 head_pool=profile.pool_of_head(),
-                worker_pool=worker_pool,
-                worker_bytes=in_bytes(resources.memory),
+                groups=groups,
+                has_autoscaler=profile.autoscaling or grows,
+                variables=_variables(profile, pools),
             )
         )
         *others, job = yaml.load_all(text, _Loader)
-        _lay_overlays(job["spec"], profile, worker_pool)
+        _lay_overlays(job["spec"], profile, pools)
         return [*others, job]
 
     name = names.job_name(experiment.name, identify(manifests("unnamed")))
     return Rendered(name, experiment.hash, manifests(name), cargo)
 
 
-def _lay_overlays(job: Json, profile: Profile, worker_pool: Pool) -> None:
-    cluster, head_pool = job["rayClusterSpec"], profile.pool_of_head()
-    for parent, key, pool in (
-        (cluster["headGroupSpec"], "template", head_pool),
-        (cluster["workerGroupSpecs"][0], "template", worker_pool),
-        (job, "submitterPodTemplate", head_pool),
-    ):
-        for overlay in (profile.pod_template, pool.pod_template):
-            parent[key] = merged(parent[key], json.loads(json.dumps(overlay, sort_keys=True)))
-        if key == "template" and not profile.store.is_bucket:
-            _check_mounted(profile.store.url, parent[key]["spec"])
+def _worker_pools(experiment: Experiment, profile: Profile) -> dict[str, Pool]:
+    """By worker group."""
+    pools = {}
+    written = experiment.document["spec"]["stages"]
+    for index, resources in enumerate(experiment.stage_resources.values()):
+        stage = ("stages", index) if written[index].get("resources") is not None else ()
+        with within(*stage, "resources"):
+            pools[resources.group] = profile.pool_of_workers(resources)
+            if in_bytes(resources.memory) < in_bytes(_LEAST_WORKER_MEMORY):
+                problem = f"is less than the {_LEAST_WORKER_MEMORY} that a worker needs to start"
+                raise Mistake(problem, ("memory",), resources.memory)
+    if profile.queue and len(pools) > _MOST_QUEUED_GROUPS:
+        problem = f"have {len(pools)} different `resources`, and Kueue takes {_MOST_QUEUED_GROUPS}"
+        raise Mistake(problem, ("stages",))
+    return pools
+
+
+def _check_offered(key: str, asked: tuple[str, ...], offered: Collection[str]) -> None:
+    for index, name in enumerate(asked):
+        if name not in offered:
+            problem = f"is not among the cluster profile's `{key}`. {suggest(name, offered)}"
+            raise Mistake(problem, (key, index), name)
+
+
+def _priority(experiment: Experiment, profile: Profile) -> str | None:
+    asked = experiment.metadata.labels.get(names.PRIORITY_LABEL, profile.priority_class)
+    if asked not in (profile.priority_class, *profile.priority_classes):
+        advice = suggest(asked, profile.priority_classes)
+        problem = f"is not among the cluster profile's `priorityClasses`. {advice}"
+        raise Mistake(problem, ("metadata", "labels", names.PRIORITY_LABEL), asked)
+    return asked
+
+
+def _variables(profile: Profile, pools: dict[str, Pool]) -> dict[str, str]:
+    """What the runner is told of its store and its cluster."""
+    prices = {
+        group: Prices(**given.model_dump())
+        for group, pool in pools.items()
+        if (given := pool.prices or profile.prices)
+    }
+    job = RenderedJob(
+        deadline_seconds=profile.active_deadline_seconds,
+        prices=prices,
+        currency=profile.currency if prices else None,
+    )
+    own = {"RLFLEET_STORE": profile.store.url, VARIABLE: job.model_dump_json(exclude_none=True)}
+    return profile.store.environment() | own
+
+
+def _lay_overlays(job: Json, profile: Profile, pools: dict[str, Pool]) -> None:
+    def laid(pod: Json, pool: Pool, role: Role) -> Json:
+        for each in (profile, pool, role):
+            pod = merged(pod, json.loads(json.dumps(each.pod_template, sort_keys=True)))
+        if role is not profile.submitter and not profile.store.is_bucket:
+            _check_mounted(profile.store.url, pod["spec"])
+        return pod
+
+    head, head_pool = job["rayClusterSpec"]["headGroupSpec"], profile.pool_of_head()
+    head["template"] = laid(head["template"], head_pool, profile.head)
+    for group in job["rayClusterSpec"]["workerGroupSpecs"]:
+        group["template"] = laid(group["template"], pools[group["groupName"]], profile.worker)
+    job["submitterPodTemplate"] = laid(job["submitterPodTemplate"], head_pool, profile.submitter)
 
 
 def _check_mounted(folder: str, pod: Json) -> None:

@@ -1,7 +1,7 @@
 """Kubernetes' own kinds of value, checked as the API server would check them."""
 
+import ipaddress
 import re
-from decimal import Decimal
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, model_validator
@@ -12,8 +12,6 @@ from rlfleet.settings import Integer, Settings
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 _SUBDOMAIN = rf"(?=[^/]{{1,253}}(/|$)){_LABEL}(\.{_LABEL})*"
 _WORD = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
-_UNITS = {"k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
-_UNITS |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 
 
 def matching(pattern: str, expected: str) -> AfterValidator:
@@ -40,14 +38,11 @@ LabelValue = Annotated[
     matching(f"({_WORD})?", "at most 63 letters, digits, '-', '_' and '.'"),
 ]
 Memory = Annotated[
-    str, matching(rf"[0-9]+(\.[0-9]+)?({'|'.join(_UNITS)})", "an amount such as 512Mi or 32Gi")
+    str, matching(r"[0-9]+(\.[0-9]+)?([kMGT]|[KMGT]i)", "an amount such as 512Mi or 32Gi")
 ]
 Cpu = Annotated[str, matching(r"[0-9]+(m|\.[0-9]+)?", "a number of CPUs such as 2 or 500m")]
-
-
-def in_bytes(memory: str) -> int:
-    number = memory.rstrip("kKMGTi")
-    return int(Decimal(number) * _UNITS[memory.removeprefix(number)])
+Image = Annotated[str, matching(r"[\w][\w.:/@-]*", "an image such as example.com/rlfleet:0.1.0")]
+Cidr = Annotated[str, AfterValidator(lambda text: str(ipaddress.ip_network(text)))]
 
 
 class KubeSettings(Settings):

@@ -8,4 +8,4 @@ metadata:
 spec:
   restartPolicy: Never
   serviceAccountName: {{ include "rlfleet.runnerAccount" . | quote }}
-  {{- include "rlfleet.tool" (list $ "selftest") | nindent 2 }}
+  {{- include "rlfleet.tool" (list $ "" "selftest") | nindent 2 }}

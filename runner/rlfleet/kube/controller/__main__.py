@@ -1,4 +1,4 @@
-"""python -m rlfleet.kube.controller PROFILE"""
+"""python -m rlfleet.kube.controller PROFILE [METRICS_ADDRESS]"""
 
 import logging
 import signal
@@ -6,20 +6,30 @@ import sys
 import tempfile
 from pathlib import Path
 
+from prometheus_client import REGISTRY, start_http_server
+
 from rlfleet.errors import RlfleetError
 from rlfleet.kube.api import Cluster
 from rlfleet.kube.controller.loop import serve
+from rlfleet.kube.controller.metrics import Metrics
+from rlfleet.kube.controller.reconciler import Reconciler
 from rlfleet.kube.profile import load_profile
 
 
-def main(profile_path: str) -> None:
+def main(profile_path: str, metrics_address: str | None = None) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("rlfleet").setLevel(logging.INFO)
     # A container's first process has no default handler. Any step is safe to interrupt.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         profile = load_profile(Path(profile_path))
-        serve(Cluster.connect(profile.namespace), profile, Path(tempfile.gettempdir(), "alive"))
+        cluster = Cluster.connect(profile.namespace)
+        reconciler = Reconciler(cluster, profile)
+        if metrics_address:
+            host, _, port = metrics_address.rpartition(":")
+            REGISTRY.register(Metrics(reconciler))
+            start_http_server(int(port), host)
+        serve(cluster, reconciler, Path(tempfile.gettempdir(), "alive"))
     except RlfleetError as error:
         sys.exit(str(error))
 

@@ -20,11 +20,13 @@ def admit(resource: Json, profile: Profile) -> Rendered:
     """Raises an `InputError` that lists the mistakes."""
     document = {key: resource[key] for key in ("apiVersion", "kind", "spec")}
     document["metadata"] = {key: resource["metadata"][key] for key in ("name", "namespace")}
+    document["metadata"]["labels"] = resource["metadata"].get("labels", {})
     try:
         with Document(document, "spec").locating():
             if mangled := [Mistake(_MANGLED, path) for path in _boolean_keys(document, ())]:
                 raise Mistake.of_all(mangled)
-            return render(load_experiment(document, local=False, use_disk=False), profile)
+            experiment = load_experiment(document, local=False, use_disk=False)
+            return render(experiment, profile, controlled=True)
     except InputError as error:
         lines = (line.removeprefix("spec: ") for line in str(error).splitlines())
         raise InputError("\n".join(lines)) from None

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from rlfleet.kube.api import EXPERIMENTS, RAY_JOBS, Cluster, ClusterError, Kind
 from rlfleet.kube.controller.reconciler import Reconciler
-from rlfleet.kube.profile import Profile
+from rlfleet.settings import Json
 
 log = logging.getLogger(__name__)
 
@@ -21,9 +21,9 @@ _PAUSE_SECONDS = 0.5  # gathers a burst of changes into one pass
 _REWATCH_SECONDS = 2
 
 
-def serve(cluster: Cluster, profile: Profile, sign_of_life: Path) -> NoReturn:
+def serve(cluster: Cluster, reconciler: Reconciler, sign_of_life: Path) -> NoReturn:
     log.info("Watching the namespace %s.", cluster.namespace)
-    reconciler, changed = Reconciler(cluster, profile), threading.Event()
+    changed = threading.Event()
     for kind in (EXPERIMENTS, RAY_JOBS):
         threading.Thread(target=_watch, args=(cluster, kind, changed), daemon=True).start()
     while True:
@@ -40,8 +40,15 @@ def serve(cluster: Cluster, profile: Profile, sign_of_life: Path) -> NoReturn:
 def _watch(cluster: Cluster, kind: Kind, changed: threading.Event) -> NoReturn:
     while True:
         try:
-            for _ in cluster.changes(kind):
-                changed.set()
+            for event in cluster.changes(kind):
+                if not (kind is EXPERIMENTS and _is_echo(event)):
+                    changed.set()
         except (ClusterError, ValueError) as error:  # a broken connection can end in half a line
             log.debug("The watch of %s ended: %s", kind.plural, error)
         time.sleep(_REWATCH_SECONDS)
+
+
+def _is_echo(event: Json) -> bool:
+    """Whether it only tells of a status that the controller wrote."""
+    observed = event["object"].get("status", {}).get("observedGeneration")
+    return event["type"] == "MODIFIED" and observed == event["object"]["metadata"]["generation"]

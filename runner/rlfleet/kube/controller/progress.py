@@ -37,16 +37,52 @@ class Heartbeats:
 
 
 def summary(heartbeat: Heartbeat) -> str | None:
-    """Such as `ppo (1/3) 42%`: the current stage, its place, and the share of it that is done."""
-    stages = list(enumerate(heartbeat.stages.items(), start=1))
-    for place, (name, tasks) in reversed(stages):
+    """Such as `ppo (1/3) 42%`: the first unfinished stage, its place, and its share done."""
+    shown = None
+    for place, (name, tasks) in enumerate(heartbeat.stages.items(), start=1):
         if tasks:
-            share = sum(map(_share_done, tasks.values())) / len(tasks)
-            return f"{name} ({place}/{len(stages)}) {int(100 * share)}%"
-    return None
+            share = _stage_share(tasks)
+            shown = f"{name} ({place}/{len(heartbeat.stages)}) {int(100 * share)}%"
+            if share < 1:
+                break
+    return shown
 
 
-def _share_done(task: Progress) -> float:
+def share_done(heartbeat: Heartbeat) -> float:
+    """The mean over the stages."""
+    return round(
+        sum(map(_stage_share, heartbeat.stages.values())) / max(1, len(heartbeat.stages)), 4
+    )
+
+
+def work_done(heartbeat: Heartbeat) -> int:
+    """A number that grows with every step taken, and every task that succeeds."""
+    return sum(task.step + (task.state in ("done", "stopped")) for task in _tasks(heartbeat))
+
+
+def running_tasks(heartbeat: Heartbeat) -> list[Progress]:
+    is_alive = heartbeat.state == "running" and not heartbeat.lost
+    return [task for task in _tasks(heartbeat) if is_alive and task.state == "running"]
+
+
+def is_busy_without_steps(heartbeat: Heartbeat) -> bool:
+    """Such a task shows no progress until it ends."""
+    return any(not task.steps for task in running_tasks(heartbeat))
+
+
+def steps_per_second(heartbeat: Heartbeat) -> float:
+    return sum(task.steps_per_second or 0 for task in running_tasks(heartbeat))
+
+
+def _tasks(heartbeat: Heartbeat) -> list[Progress]:
+    return [task for tasks in heartbeat.stages.values() for task in tasks.values()]
+
+
+def _stage_share(tasks: dict[str, Progress]) -> float:
+    return sum(map(_task_share, tasks.values())) / max(1, len(tasks))
+
+
+def _task_share(task: Progress) -> float:
     if task.state in ("done", "stopped", "failed"):
         return 1
     return min(1, task.step / task.steps) if task.steps else 0

@@ -1,20 +1,31 @@
 """Bringing each Experiment's job and status into line with its spec."""
 
 import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
 from rlfleet.errors import InputError, RlfleetError, describe
 from rlfleet.kube import names
-from rlfleet.kube.api import EXPERIMENTS, RAY_JOBS, Cluster, ClusterError
+from rlfleet.kube.api import EXPERIMENTS, PODS, RAY_JOBS, Cluster, ClusterError
 from rlfleet.kube.controller.admission import admit
-from rlfleet.kube.controller.progress import Heartbeats, summary
+from rlfleet.kube.controller.history import History
+from rlfleet.kube.controller.progress import Heartbeats, steps_per_second, summary
+from rlfleet.kube.controller.recovery import Setback, clear_lost_pods, find_setback, start_early
 from rlfleet.kube.controller.status import Standing
-from rlfleet.kube.diagnosis import obstacles
-from rlfleet.kube.jobs import NO_KUBERAY, Job, Phase, delete_job
+from rlfleet.kube.diagnosis import TO_RESUME, obstacles
+from rlfleet.kube.jobs import NO_KUBERAY, Job, Phase, delete_job, outcome_of
+from rlfleet.kube.pods import Pod
 from rlfleet.kube.profile import Profile
 from rlfleet.kube.render import Rendered
 from rlfleet.settings import Json
+from rlfleet.store.records import Heartbeat
 
 log = logging.getLogger(__name__)
+
+_Version = tuple[str, int, str | None]
 
 _PLAIN_MESSAGES = {
     Phase.PENDING: "The job's pods are starting.",
@@ -27,23 +38,36 @@ class Reconciler:
     def __init__(self, cluster: Cluster, profile: Profile) -> None:
         self._cluster, self._profile = cluster, profile
         self._heartbeats = Heartbeats(profile.store)
-        self._admitted: dict[tuple[str, int], Rendered | str] = {}  # manifests, or mistakes
+        self._admitted: dict[_Version, Rendered | str] = {}  # manifests, or mistakes
+        self._pods: dict[str | None, list[Pod]] = {}  # by job, oldest first
+        self.standings: dict[str, Standing] = {}
+        """By Experiment, as of the last pass."""
+        self.last_pass = 0.0
 
     def reconcile_all(self) -> None:
         experiments = self._cluster.find(EXPERIMENTS)
         jobs = [Job(each) for each in self._cluster.find(RAY_JOBS, names.JOB_LABEL)]
+        pods = [Pod(each) for each in self._cluster.find(PODS, names.JOB_LABEL)]
+        self._pods = defaultdict(list)
+        for pod in sorted(pods, key=lambda pod: pod.created):
+            self._pods[pod.label(names.JOB_LABEL)].append(pod)
         current = set(map(_version, experiments))
         self._admitted = {key: each for key, each in self._admitted.items() if key in current}
+        standings = {}
         for experiment in experiments:
-            if "deletionTimestamp" in experiment["metadata"]:
-                continue  # the garbage collector removes what it owns
-            try:
-                self._record(experiment, self._reconcile(experiment, jobs))
-            except ClusterError as error:
-                if error.status not in (404, 409):  # it has changed, so another pass is due
-                    log.warning("%s: %s", experiment["metadata"]["name"], error)
-            except Exception:  # one Experiment must not stop the others
-                log.exception("%s could not be reconciled.", experiment["metadata"]["name"])
+            name = experiment["metadata"]["name"]
+            if "deletionTimestamp" not in experiment["metadata"]:  # else it is being collected
+                with _contained(name):
+                    standings[name] = standing = self._reconcile(experiment, jobs)
+                    self._record(experiment, standing)
+                    self._delete_abandoned(standing, jobs)
+        have_run = {each.job for each in standings.values() if each.history.has_run}
+        for job in jobs:  # submitted ones too
+            with _contained(job.name):
+                start_early(self._cluster, job, self._pods[job.name], has_run=job.name in have_run)
+        with _contained("Lost pods"):
+            clear_lost_pods(self._cluster, pods, time.time())
+        self.standings, self.last_pass = standings, time.time()
 
     def _reconcile(self, experiment: Json, jobs: list[Job]) -> Standing:
         rendered = self._admit(experiment)
@@ -56,12 +80,17 @@ class Reconciler:
         if recorded and recorded.spec_hash != rendered.spec_hash:
             recorded = None
         job = next((each for each in owned if _serves(each, rendered)), None)
-        if recorded and recorded.phase.is_final:
+        if recorded and (recorded.phase.is_final or _is_restarting(recorded, jobs)):
             standing = recorded
         elif job:
             standing = self._observe(experiment["metadata"]["name"], job, recorded)
         else:
             standing = self._start(experiment, rendered, jobs)
+            history = recorded.history if recorded else History(idle_since=int(time.time()))
+            progress = recorded.progress if recorded else None
+            standing = replace(
+                standing, spec_hash=rendered.spec_hash, progress=progress, history=history
+            )
         if standing.job:
             earlier = {each.name for each in owned} | {experiment.get("status", {}).get("job")}
             for name in sorted(earlier - {standing.job, None}):
@@ -96,20 +125,37 @@ class Reconciler:
         except RlfleetError as error:
             return Standing(Phase.PENDING, "JobNotCreated", str(error))
         message = _PLAIN_MESSAGES[Phase.PENDING]
-        return Standing(Phase.PENDING, "JobPending", message, rendered.name, rendered.spec_hash)
+        return Standing(Phase.PENDING, "JobPending", message, rendered.name)
 
     def _observe(self, name: str, job: Job, recorded: Standing | None) -> Standing:
-        phase = job.phase
-        message = "\n".join(obstacles(self._cluster, job)) or _PLAIN_MESSAGES[phase]
-        progress = recorded.progress if recorded else None
-        if phase is Phase.COMPLETE:
-            progress = "100%"
-        elif phase in (Phase.RUNNING, Phase.FAILED):
-            heartbeat = self._heartbeats.latest(name, job)
-            progress = (heartbeat and summary(heartbeat)) or progress
-            if phase is Phase.FAILED and heartbeat and heartbeat.cause:
-                message = f"{heartbeat.cause}\n{message}"
-        return Standing(phase, f"Job{phase}", message, job.name, job.spec_hash, progress)
+        phase, pods, now = job.phase, self._pods[job.name], int(time.time())
+        is_idle = phase in (Phase.QUEUED, Phase.COMPLETE)
+        heartbeat = None if is_idle else self._heartbeats.latest(name, job)
+        history = (recorded.history if recorded else History()).after(job, heartbeat, now)
+        progress = (heartbeat and summary(heartbeat)) or (recorded.progress if recorded else None)
+        lines = obstacles(self._cluster, job, pods) or [_PLAIN_MESSAGES[phase]]
+        if phase is Phase.FAILED:
+            lines = _with_cause(lines, job, pods, heartbeat, recorded)
+        standing = Standing(
+            phase,
+            f"Job{phase}",
+            "\n".join(lines),
+            job.name,
+            job.spec_hash,
+            "100%" if phase is Phase.COMPLETE else progress,
+            history,
+            steps_per_second(heartbeat) if heartbeat and phase is Phase.RUNNING else 0,
+        )
+        if setback := find_setback(job, pods, heartbeat, history, now):
+            return _after_setback(standing, setback, job)
+        history.has_given_up = job.state == "Failed"
+        return standing
+
+    def _delete_abandoned(self, standing: Standing, jobs: list[Job]) -> None:
+        """Only once the status says so, or a restart of the controller could lose the count."""
+        for job in jobs:
+            if standing.history.abandoned and job.uid == standing.history.job_uid:
+                self._cluster.delete(RAY_JOBS, job.name)
 
     def _record(self, experiment: Json, standing: Standing) -> None:
         status = standing.status(experiment, self._profile.store.url)
@@ -122,8 +168,62 @@ class Reconciler:
             )
 
 
-def _version(experiment: Json) -> tuple[str, int]:
-    return experiment["metadata"]["uid"], experiment["metadata"]["generation"]
+@contextmanager
+def _contained(subject: str) -> Iterator[None]:
+    """One object must not stop the others."""
+    try:
+        yield
+    except ClusterError as error:
+        if error.status not in (404, 409):  # it has changed, so another pass is due
+            log.warning("%s: %s", subject, error)
+    except Exception:
+        log.exception("%s could not be reconciled.", subject)
+
+
+def _version(experiment: Json) -> _Version:
+    metadata = experiment["metadata"]
+    priority = metadata.get("labels", {}).get(names.PRIORITY_LABEL)
+    return metadata["uid"], metadata["generation"], priority
+
+
+def _is_restarting(recorded: Standing, jobs: list[Job]) -> bool:
+    return recorded.history.abandoned and any(job.uid == recorded.history.job_uid for job in jobs)
+
+
+def _with_cause(
+    lines: list[str],
+    job: Job,
+    pods: list[Pod],
+    heartbeat: Heartbeat | None,
+    recorded: Standing | None,
+) -> list[str]:
+    """Where the pods that knew the cause have gone."""
+    if job.status.get("reason") == "PreRunningDeadlineExceeded" and recorded:
+        earlier = [line for line in recorded.message.splitlines() if line not in lines]
+        return _telling(earlier) + lines
+    if heartbeat and heartbeat.cause and not outcome_of(pods):
+        return [heartbeat.cause, *lines]
+    return lines
+
+
+def _telling(lines: list[str]) -> list[str]:
+    return [line for line in lines if line not in _PLAIN_MESSAGES.values()]
+
+
+def _after_setback(standing: Standing, setback: Setback, job: Job) -> Standing:
+    history, lines = standing.history, _telling(standing.message.splitlines())
+    history.failures += setback.failures
+    if history.failures_in_a_row <= job.backoff_limit:
+        history.abandoned = True
+        cause = setback.message or lines[0].removesuffix(TO_RESUME).strip()
+        message = f"{cause} The job starts again."
+        return replace(standing, phase=Phase.PENDING, reason="Restarting", message=message)
+    history.has_given_up = True
+    if job.phase.is_final:
+        return standing
+    history.abandoned = True  # which frees its nodes
+    message = "\n".join([" ".join([setback.message, *lines[:1]]), *lines[1:], TO_RESUME])
+    return replace(standing, phase=Phase.FAILED, reason=setback.reason, message=message)
 
 
 def _serves(job: Job, rendered: Rendered) -> bool:

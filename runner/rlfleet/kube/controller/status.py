@@ -1,8 +1,9 @@
 """An Experiment's status."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+from rlfleet.kube.controller.history import History
 from rlfleet.kube.jobs import Phase
 from rlfleet.settings import Json
 
@@ -20,8 +21,15 @@ class Standing:
     job: str | None = None
     spec_hash: str | None = None
     progress: str | None = None
+    history: History = field(default_factory=History)
+    steps_per_second: float = 0
     before_mistake: Json | None = None
     """The job's phase, reason and message, kept so that undoing a typo reruns nothing."""
+
+    @property
+    def retries(self) -> int:
+        """The failure that ended a study was not retried."""
+        return self.history.failures - self.history.has_given_up
 
     @classmethod
     def recorded(cls, status: Json) -> "Standing | None":
@@ -31,7 +39,8 @@ class Standing:
             return None
         job, spec_hash, progress = (status.get(key) for key in ("job", "specHash", "progress"))
         phase = Phase(state["phase"])
-        return cls(phase, state["reason"], state["message"], job, spec_hash, progress)
+        history = History.model_validate(status.get("history", {}))
+        return cls(phase, state["reason"], state["message"], job, spec_hash, progress, history)
 
     @classmethod
     def invalid(cls, mistakes: str, before: "Standing | None") -> "Standing":
@@ -63,6 +72,8 @@ class Standing:
             "results": store if self.job else None,
             "job": self.job,
             "specHash": self.spec_hash,
+            "retries": self.retries,
+            "history": self.history.model_dump(by_alias=True, exclude_defaults=True),
             "beforeMistake": self.before_mistake,
             "conditions": [
                 condition("Valid", self.reason != INVALID_SPEC),
