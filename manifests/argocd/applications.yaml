@@ -34,6 +34,6 @@ spec:
   syncPolicy:
     # Removing a study from Git stops its job. Its results stay in the store.
     automated: {prune: true, selfHeal: true}
-    syncOptions: [ServerSideApply=true]
+    syncOptions: [ServerSideApply=true, RespectIgnoreDifferences=true]
     # The first sync may come before the platform's definition of Experiment.
     retry: {limit: 10, backoff: {duration: 10s, factor: 2, maxDuration: 3m}}

@@ -1,6 +1,10 @@
 # Without these checks, Argo CD shows a failed study as healthy.
 #   kubectl patch configmap argocd-cm -n argocd --patch-file manifests/argocd/health.yaml
 data:
+  # Kueue writes into the spec of our RayJobs. A changed job has a new name, so nothing is missed.
+  resource.customizations.ignoreDifferences.ray.io_RayJob: |
+    jqPathExpressions:
+      - select(.metadata.labels["rlfleet.dev/job"]) | .spec
   resource.customizations.health.rlfleet.dev_Experiment: |
     local status = obj.status or {}
     if status.observedGeneration ~= obj.metadata.generation then

@@ -1,12 +1,14 @@
 # Azure Kubernetes Service. Blob Storage has no S3 interface, so name another store, or use the
 # chart's builtinStore.
 namespace: rl
-image: myregistry.azurecr.io/rlfleet:0.1.0
+image: myregistry.azurecr.io/rlfleet:0.1.0-cpu
+submitter: {image: "myregistry.azurecr.io/rlfleet:0.1.0-slim"}
 serviceAccount: rlfleet-runner
 store:
   url: s3://rl-results
   endpoint: https://s3.example.com
   credentialsSecret: rlfleet-s3
+autoscaling: true
 headPool: system
 pools:
   system:
@@ -19,3 +21,4 @@ pools:
     nodeSelector: {kubernetes.azure.com/agentpool: gpu}
     tolerations: [{key: sku, operator: Exists, effect: NoSchedule}]
     gpuResource: nvidia.com/gpu
+    image: myregistry.azurecr.io/rlfleet:0.1.0

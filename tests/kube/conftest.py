@@ -1,8 +1,10 @@
 import os
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
+from tests.kube.controlling import Controller
 from tests.support.control_plane import CHART, ControlPlane, rayjob_crd
 
 
@@ -16,8 +18,8 @@ def _no_cluster_or_store_of_the_users(tmp_path):
 
 @pytest.fixture(scope="package")
 def plane(tmp_path_factory):
-    """An API server with both definitions, a scheduler and a garbage collector. No pod runs."""
-    definitions = rayjob_crd(), CHART / "crds"
+    """An API server with our definitions, a scheduler and a garbage collector. No pod runs."""
+    definitions = rayjob_crd(), CHART / "crds", Path(__file__).with_name("raycluster-crd.yaml")
     with ControlPlane(tmp_path_factory.mktemp("plane")) as started:
         for each in definitions:
             started.client.define(each)
@@ -33,3 +35,8 @@ def cluster(plane, monkeypatch):
     client.kubectl("create", "serviceaccount", "rlfleet-runner")
     monkeypatch.setenv("KUBECONFIG", str(client.kubeconfig))
     return client
+
+
+@pytest.fixture
+def controller(cluster, s3_store):
+    return Controller(cluster, s3_store)

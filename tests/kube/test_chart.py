@@ -1,11 +1,15 @@
 """The Helm chart."""
 
+import re
+from types import SimpleNamespace
+
 import pytest
 import yaml
 
 import rlfleet
 from rlfleet.kube import selftest
 from rlfleet.kube.api import Cluster
+from rlfleet.kube.controller.metrics import Metrics
 from rlfleet.kube.controller.reconciler import Reconciler
 from rlfleet.kube.diagnosis import why_not_running
 from rlfleet.kube.profile import load_profile
@@ -128,3 +132,41 @@ def test_wrong_values_are_refused(tmp_path, changes, message):
 
 def test_the_chart_has_the_packages_version():
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == rlfleet.__version__
+
+
+def by_kind(folder, values):
+    finished = template(folder, PROFILE | values)
+    assert finished.returncode == 0, finished.stderr
+    return {each["kind"]: each for each in yaml.safe_load_all(finished.stdout) if each}
+
+
+@pytest.mark.parametrize(
+    ("roles", "controller", "selftest"),
+    [
+        ([], PROFILE["image"], PROFILE["image"]),
+        (["head"], "head", "head"),
+        (["head", "submitter"], "submitter", "head"),
+        (["submitter", "controller"], "controller", PROFILE["image"]),
+    ],
+)
+def test_the_controller_gets_the_smallest_image_named(tmp_path, roles, controller, selftest):
+    made = by_kind(tmp_path, {role: {"image": role} for role in roles})
+    pods = made["Deployment"]["spec"]["template"], made["Pod"]
+    assert [pod["spec"]["containers"][0]["image"] for pod in pods] == [controller, selftest]
+
+
+def test_prometheus_is_pointed_at_the_controller_and_at_metrics_that_it_serves(tmp_path):
+    monitoring = {"podMonitor": True, "alerts": True, "labels": {"release": "prometheus"}}
+    made = by_kind(tmp_path, {"monitoring": monitoring})
+    load_profile(profile_in(made.values(), tmp_path))
+    pod, monitor = made["Deployment"]["spec"]["template"], made["PodMonitor"]
+    assert monitor["spec"]["selector"]["matchLabels"] == pod["metadata"]["labels"]
+    (endpoint,), (port,) = (
+        monitor["spec"]["podMetricsEndpoints"],
+        pod["spec"]["containers"][0]["ports"],
+    )
+    assert endpoint["port"] == port["name"] and monitor["metadata"]["labels"]["release"]
+    rules = made["PrometheusRule"]["spec"]["groups"][0]["rules"]
+    used = {name for rule in rules for name in re.findall(r"rlfleet_\w+", rule["expr"])}
+    served = Metrics(SimpleNamespace(standings={}, last_pass=0)).collect()
+    assert len(used) == 3 and used <= {family.name for family in served}

@@ -1,23 +1,19 @@
 """The controller on a real API server, with only the rights that the chart gives it."""
 
-import os
 import sys
 import threading
-import time
 from unittest import mock
+from urllib.request import urlopen
 
 import pytest
 import yaml
 
 from rlfleet.kube.api import EXPERIMENTS, Cluster, ClusterError
 from rlfleet.kube.controller import loop
-from rlfleet.kube.controller.reconciler import Reconciler
-from rlfleet.store import Store
-from rlfleet.store.records import Heartbeat, Progress, Snapshot
+from tests.kube.controlling import RUNNING, SUCCEEDED, beat
 from tests.kube.samples import (
     AWKWARD_TEXT,
     PROFILE,
-    parsed_profile,
     rendered,
     run_ids,
     sample,
@@ -25,11 +21,9 @@ from tests.kube.samples import (
     write,
 )
 from tests.support.control_plane import CHART, Servers
-from tests.support.programs import wait_for
+from tests.support.programs import free_port, wait_for
 from tests.support.studies import command
 
-RUNNING = {"jobDeploymentStatus": "Running", "jobStatus": "RUNNING"}
-SUCCEEDED = {"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED"}
 NUMBERS = """
 apiVersion: rlfleet.dev/v1
 kind: Experiment
@@ -48,45 +42,9 @@ spec:
 """
 
 
-class Controller:
-    """Makes one pass at a time. Each is by a new instance, as after a restart."""
-
-    def __init__(self, cluster, store):
-        cluster.helm("install", "rlfleet", CHART, "-f", "-", "--take-ownership", given=PROFILE)
-        self.admin, self.own = cluster, cluster.as_account("rlfleet-controller")
-        self.profile = {"namespace": cluster.namespace, "store": {"url": store}}
-        may_list = ("auth", "can-i", "list", "experiments")
-        wait_for(lambda: self.own.attempt("kubectl", *may_list).returncode == 0, "its role")
-        with mock.patch.dict(os.environ, self.own.environment):
-            self.connection = Cluster.connect(cluster.namespace)
-
-    def apply(self, spec):
-        self.admin.kubectl("apply", "-f", "-", given=spec)
-        return self.reconcile()
-
-    def reconcile(self, **changes):
-        """Returns the status of `study`."""
-        Reconciler(self.connection, parsed_profile(**self.profile | changes)).reconcile_all()
-        return self.status()
-
-    def status(self):
-        (study,) = self.connection.find(EXPERIMENTS, fields="metadata.name=study")
-        return study.get("status", {})
-
-    def report(self, job_status):
-        self.admin.set_status("rayjob", self.status()["job"], job_status)
-        return self.reconcile()
-
-    def made(self):
-        return self.admin.get("rayjob,configmap,networkpolicy", "-l", "rlfleet.dev/job")
-
-    def made_names(self):
-        return {each["metadata"]["name"] for each in self.made()}
-
-
-@pytest.fixture
-def controller(cluster, s3_store):
-    return Controller(cluster, s3_store)
+def scrape(address):
+    with urlopen(f"http://{address}/metrics") as answer:
+        return answer.read().decode()
 
 
 def true_conditions(status):
@@ -94,17 +52,6 @@ def true_conditions(status):
         status["observedGeneration"]
     }
     return [each["type"] for each in status["conditions"] if each["status"] == "True"]
-
-
-def beat(store, **fields):
-    stored = Store.open(store, create=True).experiments.publish(
-        Snapshot(name="study", hash="abc", document=sample())
-    )
-    tasks = {"a": Progress(state="done"), "b": Progress(state="running", step=50, steps=100)}
-    fields = {"state": "running", "started": time.time(), "time": time.time()} | fields
-    stored.beat(
-        Heartbeat(job="j", experiment="study@abc", stages={"ppo": tasks, "end": {}}, **fields)
-    )
 
 
 def test_an_experiment_goes_from_apply_to_complete_and_is_never_rerun(
@@ -238,6 +185,8 @@ def test_it_can_read_no_secret_start_no_pod_and_change_no_spec(controller):
         "get secrets",
         "get configmaps",
         "create pods",
+        "patch pods",
+        "patch rayclusters",
         "update experiments",
         "list rayjobs --all-namespaces",
     ):
@@ -247,7 +196,8 @@ def test_it_can_read_no_secret_start_no_pod_and_change_no_spec(controller):
 def test_the_process_catches_up_after_being_killed(cluster, controller, tmp_path):
     profile = yaml.safe_load(cluster.get("configmap", "rlfleet-profile")["data"]["profile.yaml"])
     profile = write(tmp_path / "profile.json", profile | controller.profile)
-    start = [sys.executable, "-m", "rlfleet.kube.controller", profile]
+    address = f"127.0.0.1:{free_port()}"
+    start = [sys.executable, "-m", "rlfleet.kube.controller", profile, address]
     with Servers(tmp_path) as servers:
         for phase in ("Pending", "Complete"):
             servers.start(
@@ -255,6 +205,8 @@ def test_the_process_catches_up_after_being_killed(cluster, controller, tmp_path
             )
             cluster.kubectl("apply", "-f", "-", given=sample())
             wait_for(lambda: controller.status().get("phase") == phase, phase)  # noqa: B023
+            line = f'rlfleet_experiment_phase{{experiment="study",phase="{phase}"}} 1.0'
+            wait_for(lambda: line in scrape(address), "its metrics")  # noqa: B023
             servers.stop("controller")
             cluster.set_status("rayjob", controller.status()["job"], SUCCEEDED)
     assert (tmp_path / "alive").exists() and len(cluster.get("rayjobs")) == 1

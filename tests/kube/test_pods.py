@@ -52,7 +52,7 @@ def test_each_distinct_resources_is_a_group_that_offers_its_name_to_ray():
     for group, cpus in zip(groups, (8, 2), strict=True):
         offered, parameters = {group["groupName"]: cpus}, group["rayStartParams"]
         (word,) = shlex.split(parameters["resources"])  # as `ray start` gets it
-        assert json.loads(word) == _get_custom_resources(parameters, "") == offered
+        assert json.loads(word) == _get_custom_resources({}, parameters, "") == offered
 
 
 def test_a_stage_that_cannot_fit_is_named(tmp_path):

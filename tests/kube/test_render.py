@@ -358,7 +358,7 @@ def test_printed_yaml_reads_back_the_same(data):
 
 
 def test_ray_version_is_the_images_and_of_the_installed_series():
-    assert f"ARG RAY_VERSION={RAY_VERSION}\n" in (ROOT / "Dockerfile").read_text()
+    assert f"ray=={RAY_VERSION}" in (ROOT / "constraints.txt").read_text().split()
     assert importlib.metadata.version("ray").split(".")[:2] == RAY_VERSION.split(".")[:2]
 
 

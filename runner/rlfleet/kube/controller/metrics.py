@@ -33,9 +33,11 @@ class Metrics(Collector):
             history = standing.history
             for phase in Phase:
                 phases.add_metric([name, phase.value], phase is standing.phase)
-            progress.add_metric([name], history.share)
-            speed.add_metric([name], standing.steps_per_second)
-            is_due = standing.phase in (Phase.PENDING, Phase.RUNNING)
+            is_due = standing.phase is Phase.PENDING
+            if self._reconciler.sees_progress:
+                progress.add_metric([name], history.share)
+                speed.add_metric([name], standing.steps_per_second)
+                is_due |= standing.phase is Phase.RUNNING
             stalled.add_metric([name], now - (history.idle_since or now) if is_due else 0)
             retries.add_metric([name], standing.retries)
             queued.add_metric([name], history.queued_seconds + now - (history.queued_since or now))

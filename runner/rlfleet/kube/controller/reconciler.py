@@ -43,6 +43,7 @@ class Reconciler:
         self.standings: dict[str, Standing] = {}
         """By Experiment, as of the last pass."""
         self.last_pass = 0.0
+        self.sees_progress = profile.store.is_bucket
 
     def reconcile_all(self) -> None:
         experiments = self._cluster.find(EXPERIMENTS)
