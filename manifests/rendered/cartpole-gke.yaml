@@ -1,12 +1,12 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: cartpole-b0a9eea0fe
+  name: cartpole-3ef823f9ab
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-b0a9eea0fe
+    rlfleet.dev/job: cartpole-3ef823f9ab
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "29e1d3a2ffa012ce"
@@ -51,26 +51,26 @@ data:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: cartpole-b0a9eea0fe
+  name: cartpole-3ef823f9ab
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-b0a9eea0fe
+    rlfleet.dev/job: cartpole-3ef823f9ab
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "29e1d3a2ffa012ce"
 spec:
   podSelector:
     matchLabels:
-      rlfleet.dev/job: cartpole-b0a9eea0fe
+      rlfleet.dev/job: cartpole-3ef823f9ab
   policyTypes:
     - Ingress
   ingress:
     - from:
         - podSelector:
             matchLabels:
-              rlfleet.dev/job: cartpole-b0a9eea0fe
+              rlfleet.dev/job: cartpole-3ef823f9ab
     - from:
         - podSelector:
             matchLabels:
@@ -83,12 +83,12 @@ spec:
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
-  name: cartpole-b0a9eea0fe
+  name: cartpole-3ef823f9ab
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-b0a9eea0fe
+    rlfleet.dev/job: cartpole-3ef823f9ab
   annotations:
     kustomize.toolkit.fluxcd.io/ssa: IfNotPresent
     rlfleet.dev/name: cartpole
@@ -107,6 +107,31 @@ spec:
     rayVersion: "2.61.0"
     authOptions:
       mode: token
+    enableInTreeAutoscaling: true
+    autoscalerOptions:
+      version: v2
+      idleTimeoutSeconds: 60
+      imagePullPolicy: IfNotPresent
+      securityContext:
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        capabilities:
+          drop:
+            - ALL
+      resources:
+        requests:
+          cpu: "100m"
+          memory: "512Mi"
+        limits:
+          memory: "512Mi"
+      volumeMounts:
+        - name: autoscaler-token
+          mountPath: /var/run/secrets/kubernetes.io/serviceaccount
+          readOnly: true
+        - name: autoscaler-tmp
+          mountPath: /tmp
+        - name: autoscaler-home
+          mountPath: /home/rlfleet
     headGroupSpec:
       rayStartParams:
         num-cpus: "0"
@@ -117,7 +142,7 @@ spec:
           labels:
             app.kubernetes.io/part-of: rlfleet
             rlfleet.dev/experiment: cartpole
-            rlfleet.dev/job: cartpole-b0a9eea0fe
+            rlfleet.dev/job: cartpole-3ef823f9ab
             rlfleet.dev/role: head
           annotations:
             cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -129,7 +154,7 @@ spec:
           terminationGracePeriodSeconds: 60
           enableServiceLinks: false
           nodeSelector:
-            cloud.google.com/gke-nodepool: default-pool
+            cloud.google.com/gke-nodepool: system
           tolerations:
             - key: node.kubernetes.io/not-ready
               operator: Exists
@@ -148,7 +173,7 @@ spec:
               type: RuntimeDefault
           containers:
             - name: ray
-              image: "us-docker.pkg.dev/my-project/rl/rlfleet:0.1.0"
+              image: "us-docker.pkg.dev/my-project/rl/rlfleet:0.1.0-cpu"
               imagePullPolicy: IfNotPresent
               securityContext:
                 allowPrivilegeEscalation: false
@@ -234,11 +259,22 @@ spec:
               emptyDir: {}
             - name: rlfleet-spec
               configMap:
-                name: cartpole-b0a9eea0fe
+                name: cartpole-3ef823f9ab
+            - name: autoscaler-tmp
+              emptyDir: {}
+            - name: autoscaler-home
+              emptyDir: {}
+            - name: autoscaler-token
+              projected:
+                sources:
+                  - serviceAccountToken:
+                      path: token
+                  - configMap:
+                      name: kube-root-ca.crt
     workerGroupSpecs:
       - groupName: workers-c63dbd
-        replicas: 1
-        minReplicas: 1
+        replicas: 0
+        minReplicas: 0
         maxReplicas: 1
         rayStartParams:
           num-cpus: "2"
@@ -250,7 +286,7 @@ spec:
             labels:
               app.kubernetes.io/part-of: rlfleet
               rlfleet.dev/experiment: cartpole
-              rlfleet.dev/job: cartpole-b0a9eea0fe
+              rlfleet.dev/job: cartpole-3ef823f9ab
               rlfleet.dev/role: worker
           spec:
             restartPolicy: Never
@@ -353,13 +389,13 @@ spec:
                 emptyDir: {}
               - name: rlfleet-spec
                 configMap:
-                  name: cartpole-b0a9eea0fe
+                  name: cartpole-3ef823f9ab
   submitterPodTemplate:
     metadata:
       labels:
         app.kubernetes.io/part-of: rlfleet
         rlfleet.dev/experiment: cartpole
-        rlfleet.dev/job: cartpole-b0a9eea0fe
+        rlfleet.dev/job: cartpole-3ef823f9ab
         rlfleet.dev/role: submitter
       annotations:
         cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -371,7 +407,7 @@ spec:
       terminationGracePeriodSeconds: 60
       enableServiceLinks: false
       nodeSelector:
-        cloud.google.com/gke-nodepool: default-pool
+        cloud.google.com/gke-nodepool: system
       tolerations:
         - key: node.kubernetes.io/not-ready
           operator: Exists
@@ -389,7 +425,7 @@ spec:
                 topologyKey: kubernetes.io/hostname
                 labelSelector:
                   matchLabels:
-                    rlfleet.dev/job: cartpole-b0a9eea0fe
+                    rlfleet.dev/job: cartpole-3ef823f9ab
                     rlfleet.dev/role: head
       securityContext:
         runAsNonRoot: true
@@ -400,7 +436,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: ray
-          image: "us-docker.pkg.dev/my-project/rl/rlfleet:0.1.0"
+          image: "us-docker.pkg.dev/my-project/rl/rlfleet:0.1.0-slim"
           imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false
@@ -438,4 +474,4 @@ spec:
           emptyDir: {}
         - name: rlfleet-spec
           configMap:
-            name: cartpole-b0a9eea0fe
+            name: cartpole-3ef823f9ab
