@@ -1,12 +1,12 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: cartpole-da31753aaf
+  name: cartpole-1e94127eec
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-da31753aaf
+    rlfleet.dev/job: cartpole-1e94127eec
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "9aa482779d29c3dc"
@@ -50,26 +50,26 @@ data:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: cartpole-da31753aaf
+  name: cartpole-1e94127eec
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-da31753aaf
+    rlfleet.dev/job: cartpole-1e94127eec
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "9aa482779d29c3dc"
 spec:
   podSelector:
     matchLabels:
-      rlfleet.dev/job: cartpole-da31753aaf
+      rlfleet.dev/job: cartpole-1e94127eec
   policyTypes:
     - Ingress
   ingress:
     - from:
         - podSelector:
             matchLabels:
-              rlfleet.dev/job: cartpole-da31753aaf
+              rlfleet.dev/job: cartpole-1e94127eec
     - from:
         - podSelector:
             matchLabels:
@@ -82,12 +82,12 @@ spec:
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
-  name: cartpole-da31753aaf
+  name: cartpole-1e94127eec
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-da31753aaf
+    rlfleet.dev/job: cartpole-1e94127eec
   annotations:
     kustomize.toolkit.fluxcd.io/ssa: IfNotPresent
     rlfleet.dev/name: cartpole
@@ -116,7 +116,7 @@ spec:
           labels:
             app.kubernetes.io/part-of: rlfleet
             rlfleet.dev/experiment: cartpole
-            rlfleet.dev/job: cartpole-da31753aaf
+            rlfleet.dev/job: cartpole-1e94127eec
             rlfleet.dev/role: head
           annotations:
             cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -165,7 +165,7 @@ spec:
                     command:
                       - sh
                       - "-c"
-                      - "python -m rlfleet.engine.drain; sleep 5"
+                      - "echo 'rlfleet-outcome: {\"state\":\"interrupted\",\"cause\":\"\",\"will_recur\":false}' | tee -a /tmp/ray/session_latest/logs/job-driver-*; python -m rlfleet.engine.drain; sleep 5"
               livenessProbe:
                 exec:
                   command:
@@ -227,7 +227,7 @@ spec:
               emptyDir: {}
             - name: rlfleet-spec
               configMap:
-                name: cartpole-da31753aaf
+                name: cartpole-1e94127eec
     workerGroupSpecs:
       - groupName: workers-9cfea2
         replicas: 1
@@ -243,7 +243,7 @@ spec:
             labels:
               app.kubernetes.io/part-of: rlfleet
               rlfleet.dev/experiment: cartpole
-              rlfleet.dev/job: cartpole-da31753aaf
+              rlfleet.dev/job: cartpole-1e94127eec
               rlfleet.dev/role: worker
           spec:
             restartPolicy: Never
@@ -335,13 +335,13 @@ spec:
                 emptyDir: {}
               - name: rlfleet-spec
                 configMap:
-                  name: cartpole-da31753aaf
+                  name: cartpole-1e94127eec
   submitterPodTemplate:
     metadata:
       labels:
         app.kubernetes.io/part-of: rlfleet
         rlfleet.dev/experiment: cartpole
-        rlfleet.dev/job: cartpole-da31753aaf
+        rlfleet.dev/job: cartpole-1e94127eec
         rlfleet.dev/role: submitter
       annotations:
         cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -369,7 +369,7 @@ spec:
                 topologyKey: kubernetes.io/hostname
                 labelSelector:
                   matchLabels:
-                    rlfleet.dev/job: cartpole-da31753aaf
+                    rlfleet.dev/job: cartpole-1e94127eec
                     rlfleet.dev/role: head
       securityContext:
         runAsNonRoot: true
@@ -418,4 +418,4 @@ spec:
           emptyDir: {}
         - name: rlfleet-spec
           configMap:
-            name: cartpole-da31753aaf
+            name: cartpole-1e94127eec

@@ -1,12 +1,12 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: cartpole-3ef823f9ab
+  name: cartpole-52aa0c74d3
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-3ef823f9ab
+    rlfleet.dev/job: cartpole-52aa0c74d3
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "29e1d3a2ffa012ce"
@@ -51,26 +51,26 @@ data:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: cartpole-3ef823f9ab
+  name: cartpole-52aa0c74d3
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-3ef823f9ab
+    rlfleet.dev/job: cartpole-52aa0c74d3
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "29e1d3a2ffa012ce"
 spec:
   podSelector:
     matchLabels:
-      rlfleet.dev/job: cartpole-3ef823f9ab
+      rlfleet.dev/job: cartpole-52aa0c74d3
   policyTypes:
     - Ingress
   ingress:
     - from:
         - podSelector:
             matchLabels:
-              rlfleet.dev/job: cartpole-3ef823f9ab
+              rlfleet.dev/job: cartpole-52aa0c74d3
     - from:
         - podSelector:
             matchLabels:
@@ -83,12 +83,12 @@ spec:
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
-  name: cartpole-3ef823f9ab
+  name: cartpole-52aa0c74d3
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-3ef823f9ab
+    rlfleet.dev/job: cartpole-52aa0c74d3
   annotations:
     kustomize.toolkit.fluxcd.io/ssa: IfNotPresent
     rlfleet.dev/name: cartpole
@@ -142,7 +142,7 @@ spec:
           labels:
             app.kubernetes.io/part-of: rlfleet
             rlfleet.dev/experiment: cartpole
-            rlfleet.dev/job: cartpole-3ef823f9ab
+            rlfleet.dev/job: cartpole-52aa0c74d3
             rlfleet.dev/role: head
           annotations:
             cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -193,7 +193,7 @@ spec:
                     command:
                       - sh
                       - "-c"
-                      - "python -m rlfleet.engine.drain; sleep 5"
+                      - "echo 'rlfleet-outcome: {\"state\":\"interrupted\",\"cause\":\"\",\"will_recur\":false}' | tee -a /tmp/ray/session_latest/logs/job-driver-*; python -m rlfleet.engine.drain; sleep 5"
               livenessProbe:
                 exec:
                   command:
@@ -259,7 +259,7 @@ spec:
               emptyDir: {}
             - name: rlfleet-spec
               configMap:
-                name: cartpole-3ef823f9ab
+                name: cartpole-52aa0c74d3
             - name: autoscaler-tmp
               emptyDir: {}
             - name: autoscaler-home
@@ -286,7 +286,7 @@ spec:
             labels:
               app.kubernetes.io/part-of: rlfleet
               rlfleet.dev/experiment: cartpole
-              rlfleet.dev/job: cartpole-3ef823f9ab
+              rlfleet.dev/job: cartpole-52aa0c74d3
               rlfleet.dev/role: worker
           spec:
             restartPolicy: Never
@@ -389,13 +389,13 @@ spec:
                 emptyDir: {}
               - name: rlfleet-spec
                 configMap:
-                  name: cartpole-3ef823f9ab
+                  name: cartpole-52aa0c74d3
   submitterPodTemplate:
     metadata:
       labels:
         app.kubernetes.io/part-of: rlfleet
         rlfleet.dev/experiment: cartpole
-        rlfleet.dev/job: cartpole-3ef823f9ab
+        rlfleet.dev/job: cartpole-52aa0c74d3
         rlfleet.dev/role: submitter
       annotations:
         cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -425,7 +425,7 @@ spec:
                 topologyKey: kubernetes.io/hostname
                 labelSelector:
                   matchLabels:
-                    rlfleet.dev/job: cartpole-3ef823f9ab
+                    rlfleet.dev/job: cartpole-52aa0c74d3
                     rlfleet.dev/role: head
       securityContext:
         runAsNonRoot: true
@@ -474,4 +474,4 @@ spec:
           emptyDir: {}
         - name: rlfleet-spec
           configMap:
-            name: cartpole-3ef823f9ab
+            name: cartpole-52aa0c74d3

@@ -6,9 +6,11 @@ import json
 import os
 import shlex
 import signal
+import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
@@ -19,7 +21,9 @@ import requests
 from rlfleet.engine.embedded import private_environment
 from rlfleet.kube import submitter
 from rlfleet.kube.outcome import Outcome
+from tests.kube.samples import rendered
 from tests.support.programs import wait_for
+from tests.support.ray_pods import templates
 
 ADDRESS = "127.0.0.1:8265"
 
@@ -28,13 +32,24 @@ class Head:
     def __init__(self, folder):
         options = ["--num-cpus=0", f"--object-store-memory={100 << 20}", f"--temp-dir={folder}"]
         command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block"]
-        self.process = psutil.Popen([*command, *options], stdout=sys.stderr)
-        wait_for(lambda: ask("/api/gcs_healthz"), "the head", every=1)
+        self.mark = uuid.uuid4().hex
+        marked = os.environ | {"HEAD_OF_TEST": self.mark}
+        for _ in range(3):  # on a busy machine, Ray's own limit on starting is too short
+            (folder / "ray_current_cluster").unlink(missing_ok=True)
+            self.process = psutil.Popen([*command, *options], stdout=sys.stderr, env=marked)
+            is_up = (folder / "ray_current_cluster").exists
+            wait_for(lambda: is_up() or self.process.poll() is not None, "Ray", 400)  # noqa: B023
+            if is_up():
+                return
+            self.send(signal.SIGKILL)
+        raise AssertionError("Ray did not start")
 
     def send(self, number):
-        for process in (*self.process.children(recursive=True), self.process):
-            with suppress(psutil.Error):
-                process.send_signal(number)
+        """To all that it started, orphans too: they inherit its mark."""
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if process.environ().get("HEAD_OF_TEST") == self.mark:
+                    process.send_signal(number)
 
 
 def ask(path):
@@ -58,8 +73,14 @@ def ending(**outcome):
 
 
 def fates(folder):
+    (container,) = templates(rendered()["RayJob"])["head"]["spec"]["containers"]
+
+    def as_kubelet(action):
+        words = [word.replace("/tmp/ray", str(folder)) for word in action["exec"]["command"]]
+        return subprocess.run(words, env=os.environ | {"TMPDIR": str(folder)}).returncode
+
     def has_job():
-        return bool(list(folder.glob("session_latest/logs/job-driver-*")))
+        return as_kubelet(container["livenessProbe"]) == 0
 
     seen, head, background = {}, Head(folder), ThreadPoolExecutor()
     seen["has job"] = [has_job()]
@@ -75,16 +96,23 @@ def fates(folder):
         seen[job] |= {"status": status(job), "log": log.getvalue()}
     seen["has job"].append(has_job())
 
-    once = f"test -e {folder}/ran && exit; touch {folder}/ran; {ending(state='interrupted')}"
-    drained = background.submit(submit, "drained", once)
-    crashed = background.submit(submit, "crashed", "sleep 600")
+    def once(job, entrypoint):
+        return background.submit(submit, job, f"mkdir {folder}/{job} || exit 0; {entrypoint}")
+
+    submitter._SILENT_SECONDS = submitter._NEXT_HEAD_SECONDS = 1000
+    starting = once("starting", "sleep 600")
+    wait_for((folder / "starting").exists, "the job")
+    as_kubelet(container["lifecycle"]["preStop"])
+    drained, crashed = once("drained", ending(state="interrupted")), once("crashed", "sleep 600")
     wait_for(lambda: (status("drained"), status("crashed")) == ("FAILED", "RUNNING"), "the jobs")
-    time.sleep(5)  # as in the head's preStop hook
-    submitter._SILENT_SECONDS = 300
-    time.sleep(2 * submitter._POLL_SECONDS)
+    time.sleep(3 * submitter._POLL_SECONDS)
     head.send(signal.SIGKILL)
     head = Head(folder)
-    seen["drained"], seen["crashed"] = drained.result(), crashed.result()
+    seen |= {
+        "starting": starting.result(),
+        "drained": drained.result(),
+        "crashed": crashed.result(),
+    }
 
     silent = background.submit(submit, "silent", "sleep 600")
     wait_for(lambda: status("silent") == "RUNNING", "the job")

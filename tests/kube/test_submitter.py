@@ -40,6 +40,7 @@ def test_a_drained_job_goes_on_at_the_next_head_but_a_crashed_or_silent_one_ends
         "lost",
         "lost",
     ]
+    assert seen["starting"]["state"] == "done"
     assert "crashed" in seen["crashed"]["cause"] and "did not answer" in seen["silent"]["cause"]
 
 

@@ -15,6 +15,7 @@ from rlfleet.errors import InputError, Mistake, suggest, within
 from rlfleet.hashing import identify
 from rlfleet.kube import names
 from rlfleet.kube.cargo import Cargo, pack
+from rlfleet.kube.outcome import Outcome
 from rlfleet.kube.overlay import merged
 from rlfleet.kube.profile import Pool, Profile, Role
 from rlfleet.settings import Json
@@ -80,6 +81,7 @@ def render(experiment: Experiment, profile: Profile, *, controlled: bool = False
                 groups=groups,
                 has_autoscaler=profile.autoscaling or grows,
                 variables=_variables(profile, pools),
+                drained=Outcome(state="interrupted").line(),
             )
         )
         *others, job = yaml.load_all(text, _Loader)
