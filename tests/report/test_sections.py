@@ -42,6 +42,11 @@ def test_the_first_setting_is_better_only_than_those_that_its_seeds_tell_from_it
     assert "better than 1 other setting, but these seeds do not tell it" in prose(store)
 
 
+def test_a_failed_seed_loses_every_pair(store):
+    invent(store, seeds([1, 2], config="A") + seeds([9, "It broke."], config="B"))
+    assert named(store, "improvement").data[0]["probability"] == 0.5
+
+
 def test_the_agents_of_one_run_are_one_seed(store):
     invent(store, [(label(), [1, 2, 3, 4, 10])])
     (row,) = standings_of(view_of(store, "agents")).rows()

@@ -101,18 +101,19 @@ def _draw_intervals(axes: "Axes", estimates: dict[Place, Estimate], standings: S
 
 def comparisons(standings: Standings) -> Iterator[Block]:
     """The probability of improvement and, over several tasks, performance profiles."""
-    # The survivors of a setting that lost runs would flatter it.
-    complete = [place for place in standings.overall if place.complete]
-    if len(complete) > 1:
-        yield _improvement(complete[:_SETTINGS_DRAWN], standings)
+    places = [place for place in standings.overall if place.value is not None]
+    if len(places) > 1:
+        yield _improvement(places[:_SETTINGS_DRAWN], standings)
         if len(standings.tasks) > 1:
-            yield _profiles(complete[: len(COLOURS)], standings)
+            yield _profiles(places[: len(COLOURS)], standings)
 
 
 def _improvement(places: Sequence[Place], standings: Standings) -> Figure:
     best, *others = places
+    first = standings.with_lost(best)
     chances = {
-        each: Estimate(probability_of_improvement(best.scores, each.scores)) for each in others
+        each: Estimate(probability_of_improvement(first, standings.with_lost(each)))
+        for each in others
     }
 
     def draw(figure: "matplotlib.figure.Figure") -> None:
@@ -125,7 +126,8 @@ def _improvement(places: Sequence[Place], standings: Standings) -> Figure:
 
     caption = (
         f"How often a seed of {best.setting} scored higher than a seed of each other setting, "
-        "averaged over tasks. A tie counts as half. It describes these seeds, and is no test."
+        "averaged over tasks. A tie counts as half, and a seed without a score as the lowest. "
+        "This describes these seeds, and is no test."
     )
     data = [
         {"setting": best.setting, "against": place.setting, "probability": chance.value}
@@ -137,7 +139,9 @@ def _improvement(places: Sequence[Place], standings: Standings) -> Figure:
 def _profiles(places: Sequence[Place], standings: Standings) -> Figure:
     thresholds = np.linspace(0, 1, 101)
     profiles = {
-        place.setting: performance_profile(place.scores, thresholds, standings.counts(place))
+        place.setting: performance_profile(
+            standings.with_lost(place), thresholds, standings.counts(place)
+        )
         for place in places
     }
 
@@ -145,7 +149,7 @@ def _profiles(places: Sequence[Place], standings: Standings) -> Figure:
         axes = figure.add_subplot()
         for setting, (value, low, high) in profiles.items():
             tint = standings.colour(setting)
-            axes.step(thresholds, value, where="post", color=tint, label=setting)
+            axes.step(thresholds, value, where="post", color=tint, label=standings.legend(setting))
             axes.fill_between(
                 thresholds, low, high, step="post", color=tint, alpha=0.15, linewidth=0
             )

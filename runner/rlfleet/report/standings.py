@@ -13,6 +13,7 @@ from rlfleet.report.plots import COLOURS, colour
 from rlfleet.report.statistics import FALSE_ALARM, Estimate, beaten_by_first, iqm
 from rlfleet.settings import Json
 from rlfleet.stages.ranking import Place, Scores, across_tasks, ranked, run_score
+from rlfleet.state import Array
 
 if TYPE_CHECKING:
     from rlfleet.report.view import StageView
@@ -115,14 +116,23 @@ class Standings:
         """For each of its tasks, the independent samples of the setting."""
         return [0 if self.of_top_agents else len(each) for each in self.independent(place)]
 
+    def with_lost(self, place: Place) -> Scores:
+        """The scores, with the lowest of all for each run that has none."""
+        return [
+            np.pad(scores, (0, len(self._runs[key]) - len(scores)), constant_values=-np.inf)
+            for key, scores in self._by_key(place)
+        ]
+
+    def _by_key(self, place: Place) -> Iterator[tuple[tuple[str, str], Array]]:
+        tasks = [place.task] if place.task else self.tasks
+        return zip(((task, place.setting) for task in tasks), place.scores, strict=True)
+
     def independent(self, place: Place) -> Scores:
         """The scores, with one mean for the runs that continue one run, where there are several."""
         found = []
-        for task, scores in zip(
-            [place.task] if place.task else self.tasks, place.scores, strict=True
-        ):
+        for key, scores in self._by_key(place):
             families: dict[str, list[float]] = defaultdict(list)
-            for run, score in zip(self._scores[task, place.setting], scores, strict=True):
+            for run, score in zip(self._scores[key], scores, strict=True):
                 families[self._ancestor(run)].append(score)
             found.append(
                 np.array(list(map(fmean, families.values()))) if len(families) > 1 else scores

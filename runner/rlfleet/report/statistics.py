@@ -103,8 +103,9 @@ def student(freedom: float, miss: float = MISS) -> float:
 
 def probability_of_improvement(first: Scores, second: Scores) -> float:
     """The share of pairs of runs that `first` wins, averaged over the tasks. A tie is half."""
-    signs = [np.sign(np.subtract.outer(*pair)).mean() for pair in zip(first, second, strict=True)]
-    return float(np.mean(signs) + 1) / 2
+    pairs = zip(first, second, strict=True)
+    leads = [np.greater.outer(*pair).mean() - np.less.outer(*pair).mean() for pair in pairs]
+    return float(np.mean(leads) + 1) / 2
 
 
 def performance_profile(scores: Scores, thresholds: Array, independent: Sequence[int] = ()) -> Band:
