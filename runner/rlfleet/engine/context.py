@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from rlfleet.documents import Document
-from rlfleet.engine.reuse import Reuse
 from rlfleet.errors import within
 from rlfleet.settings import Json
 from rlfleet.spec.experiment import Experiment, NamedStage
@@ -13,10 +12,6 @@ from rlfleet.stages.tasks import Task
 from rlfleet.store import Store
 from rlfleet.store.experiments import Entry
 from rlfleet.store.records import Snapshot
-
-
-def take_snapshot(experiment: Experiment, store: Store) -> Snapshot:
-    return Reuse(experiment, store).snapshot
 
 
 class BaseContext(ABC):

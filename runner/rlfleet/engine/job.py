@@ -1,7 +1,9 @@
 """Running an experiment's stages, each as soon as those that it depends on have ended."""
 
 import functools
+import logging
 import math
+import os
 import signal
 import time
 from collections.abc import Sequence
@@ -10,12 +12,13 @@ from dataclasses import dataclass
 
 import psutil
 
-from rlfleet.engine.context import BaseContext, distinct, take_snapshot
+from rlfleet.engine.context import BaseContext, distinct
 from rlfleet.engine.devices import Device
 from rlfleet.engine.drain import delaying_the_drain
 from rlfleet.engine.overlap import current_stage, overlap, wait_until
 from rlfleet.engine.pool import InProcess, Pool
 from rlfleet.engine.pulse import Pulse, Watcher
+from rlfleet.engine.reuse import Check, Reuse, explanations
 from rlfleet.engine.scheduler import Scheduler
 from rlfleet.engine.signals import StopRequest, keeping_handlers
 from rlfleet.engine.worker import progress_of
@@ -26,7 +29,9 @@ from rlfleet.spec.rendered import rendered_job
 from rlfleet.stages.tasks import Interrupted, Task
 from rlfleet.store import Store
 from rlfleet.store.experiments import Entry, StoredExperiment
-from rlfleet.store.records import Planned, Record
+from rlfleet.store.records import Planned, Record, stamp
+
+log = logging.getLogger(__name__)
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -70,12 +75,13 @@ def run_experiment(
     watcher: Watcher | None = None,
     device: Device = "auto",
 ) -> Outcome:
-    snapshot = take_snapshot(experiment, store)
+    reuse = Reuse(experiment, store)
+    snapshot = reuse.snapshot
     for data in experiment.large_files:
         store.put_input(data)
     stored, stop, rendered = store.experiments.publish(snapshot), StopRequest(), rendered_job()
     pulse = Pulse(stored, watcher, rendered.currency if rendered else None)
-    job = _Job(experiment, store, stored, pulse, stop, workers, device)
+    job = _Job(experiment, store, stored, reuse, pulse, stop, workers, device)
     with stop.listening(*_STOP_SIGNALS), delaying_the_drain(), closing(job):
         try:
             job.run()
@@ -102,6 +108,7 @@ class _Job(BaseContext):
         experiment: Experiment,
         store: Store,
         stored: StoredExperiment,
+        reuse: Reuse,
         pulse: Pulse,
         stop: StopRequest,
         workers: int | None,
@@ -110,6 +117,9 @@ class _Job(BaseContext):
         super().__init__(experiment, store, stored.snapshot)
         self._experiment, self._stored, self._pulse = experiment, stored, pulse
         self._stop, self._workers, self._device = stop, workers, device
+        self._reuse = reuse
+        has_cluster = rendered_job() or os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+        self._is_remote = bool(has_cluster and workers != 0)
         self._stages = {stage.name: stage for stage in experiment.stages}
         self._ended: set[str] = set()
         self._under_way: set[str] = set()  # the ids under which tasks at work keep resume points
@@ -154,12 +164,17 @@ class _Job(BaseContext):
         return super().entries(stage)
 
     def perform(self, tasks: Sequence[Task], *, replacing: Sequence[str] = ()) -> list[Entry]:
-        name, unique = current_stage(), distinct(tasks)
+        name = current_stage()
         # What another stage is computing is then reused, as if the two had run in turn.
-        lineages = {task.resumes_as for task in unique}
+        lineages = {task.resumes_as for task in tasks}
         wait_until(lambda: self._under_way.isdisjoint(lineages))
+        self._under_way |= lineages
+        on_worker = self._check_on_worker if self._is_remote else None
+        tasks, records, changes = self._reuse.settle(name, tasks, on_worker)
+        for sentence in explanations(changes):
+            log.warning("%s: %s", name, sentence)
+        unique = distinct(tasks)
         self._pulse.add(name, unique, replacing)
-        records = self.store.tasks.finished([task.id for task in unique])
         self._pulse.update(name, {task: progress_of(record) for task, record in records.items()})
         waiting = [task for task in unique if task.id not in records]
         self.reused, self.computed = self.reused + len(records), self.computed + len(waiting)
@@ -169,26 +184,36 @@ class _Job(BaseContext):
             self._record(name)
         if waiting:
             records |= self._compute(name, waiting)
+        self._under_way -= lineages
+        self._reuse.accept(name, records, [task.id for task in waiting], remote=self._is_remote)
         entries = [Entry(task.id, task.label, records[task.id]) for task in tasks]
         self._enter(name, entries, list(records))
         self._failed[name] |= {task: each for task, each in records.items() if not each.succeeded}
         return entries
 
     def _compute(self, stage: str, tasks: Sequence[Task]) -> dict[str, Record]:
-        lineages = {task.resumes_as for task in tasks}
-        self._under_way |= lineages
         resources = self._experiment.stage_resources[stage]
         records = self._started_scheduler().submit(stage, tasks, resources)
         wait_until(lambda: len(records) == len(tasks))
-        self._under_way -= lineages
         return records
+
+    def _check_on_worker(self, recorded: Sequence[Json]) -> list[Json]:
+        stage, check = current_stage(), Check(id=stamp(), label={}, recorded=recorded)
+        self._pulse.add(stage, [check], ())
+        record = self._compute(stage, [check])[check.id]
+        self._pulse.add(stage, [], [check.id])
+        if not record.succeeded:
+            raise RlfleetError(f"The results of '{stage}' could not be checked. {record.cause}")
+        return list(record.rows)
 
     def _record(self, stage: str, rows: list[Json] | None = None) -> None:
         planned = [
             Planned(task=task, label=label, resumes_as=self._resumes_as.get(task))
             for task, label, _ in self._entries[stage]
         ]
-        self._stored.record_stage(stage, self._stages[stage].kind, planned, rows)
+        self._stored.record_stage(
+            stage, self._stages[stage].kind, planned, rows, self._reuse.dependencies(stage)
+        )
 
     def _started_scheduler(self) -> Scheduler:
         """Started only when there is work, so that a finished spec costs next to nothing."""

@@ -8,7 +8,7 @@ import signal
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import ray
@@ -23,7 +23,7 @@ from rlfleet.envs.hosts import start_host
 from rlfleet.spec.code import activate
 from rlfleet.stages.tasks import Task
 from rlfleet.store import Store
-from rlfleet.store.records import Progress
+from rlfleet.store.records import Progress, stamp
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Job:
     store_url: str
     code: dict[str, bytes]
     variables: dict[str, str]
+    id: str = field(default_factory=stamp)
 
 
 class Mailbox:
@@ -86,7 +87,7 @@ def perform_cohort(
         os.environ.update(job.variables)
         if not gpu_share:  # Ray would let it take memory from the cohorts that were given GPUs
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        activate(job.code)
+        activate(job.code, job.id)
         return _store(job.store_url), pickle.loads(pickled_tasks)
 
     with stop.listening(signal.SIGTERM), delaying_the_drain():

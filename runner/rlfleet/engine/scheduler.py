@@ -11,6 +11,7 @@ from rlfleet.engine.packing import pack
 from rlfleet.engine.pool import Batch, Pool
 from rlfleet.engine.pulse import Pulse
 from rlfleet.engine.retries import next_try
+from rlfleet.engine.reuse import Check
 from rlfleet.engine.worker import Ending, progress_of
 from rlfleet.errors import RlfleetError, StoreError
 from rlfleet.spec.model import Resources
@@ -48,7 +49,7 @@ class Scheduler:
                 capacity = self._pool.capacity(resources, uses_gpu)
                 cohorts = pack(alike, capacity.cohorts_at_once, capacity.most_members)
                 self._queues[stage].extend(Batch(stage, cohort, capacity) for cohort in cohorts)
-                if capacity.gpus and not uses_gpu:
+                if capacity.gpus and not uses_gpu and not isinstance(alike[0], Check):
                     self._announce(
                         f"Stage '{stage}' has work that no GPU can do, and so leaves its GPUs "
                         "idle. Give it `resources` of its own, without `gpus`."

@@ -9,10 +9,12 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
+from rlfleet.dependencies.recording import recording, so_far
 from rlfleet.engine.allocator import keep_freed_memory
 from rlfleet.engine.devices import UnusableGpu, prove_gpu
 from rlfleet.engine.provenance import library_versions, processor
 from rlfleet.engine.signals import StopRequest
+from rlfleet.engine.tracking import track
 from rlfleet.envs.hosts import HostLost
 from rlfleet.errors import DamagedError, MemberFault, StoreError, causes, describe, will_recur
 from rlfleet.secrets import masked
@@ -79,12 +81,13 @@ class Bench:
     def interruptible(self) -> AbstractContextManager[None]:
         return self._stop.interrupting()
 
-    @functools.cached_property
+    @property
     def provenance(self) -> Json:
         import torch
 
         gpu = torch.cuda.get_device_name() if self.device.type == "cuda" else None
-        return {"versions": library_versions(), "cpu": processor(), "gpu": gpu}
+        machine = {"versions": library_versions(), "cpu": processor(), "gpu": gpu}
+        return machine | {"dependencies": so_far()}
 
     def report(self, progress: Mapping[str, Progress] | None = None) -> None:
         if progress is None and time.monotonic() - self._sent < _REPORT_SECONDS:
@@ -135,15 +138,19 @@ def perform(
     send({})
     keep_freed_memory()
     try:
-        store, tasks = load()
-        if gpu_share:
-            prove_gpu()
-        bench = Bench(store, send, stop, gpu_share)
-        concluded = bench.concluded
-        with _one_thread(), nullcontext() if tasks[0].saves_when_stopped else stop.interrupting():
-            if stop:
-                raise Interrupted
-            type(tasks[0]).perform(tasks, bench)
+        with recording() as record:
+            store, tasks = load()
+            if gpu_share:
+                prove_gpu()
+            bench = Bench(store, send, stop, gpu_share)
+            concluded = bench.concluded
+            with _one_thread():
+                with stop.interrupting():
+                    track(tasks, store, record)
+                with nullcontext() if tasks[0].saves_when_stopped else stop.interrupting():
+                    if stop:
+                        raise Interrupted
+                    type(tasks[0]).perform(tasks, bench)
     except Interrupted:
         return Ending("interrupted", concluded=concluded)
     except (Exception, SystemExit) as error:
