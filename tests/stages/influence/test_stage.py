@@ -92,6 +92,7 @@ def test_a_broken_list_is_refused_with_its_line(data, options, message):
         (",target,weight\n0,2,1\n1,3,1", "file:1: .* has no `source` column"),
         ("source;weight\n2;0,5\n3;1,5", "file:1: .* has no `target` column"),
         ("# a comment\nfrom type year\n1 a 2020", "file:2: .* has no `target` column"),
+        ("gene,stärke\nTP53,0.9\nMYC,0.7", "file:2: .* one id and a weight"),
         ("v,w\n2,4\n3,7", "has no `source` or `target` column"),
         ("ziel,gewicht\n2,0.5\n3,1.5", "file:2: .* one id and a weight"),
         ("2 0.5\n3 1.5\n4 2.5", "file:1: .* one id and a weight"),
@@ -102,6 +103,20 @@ def test_a_broken_list_is_refused_with_its_line(data, options, message):
 def test_no_other_column_is_taken_for_a_missing_one(text, message):
     with pytest.raises(InputError, match=message):
         edges(text.encode())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"{CLEAN}~4 3", "file:5: most ids are numbers"),
+        (f"{CLEAN}\uff14 3", "file:5: most ids are numbers"),
+        ("My graph\nfrom to\nann bo\nbo cy", "file:2: .* looks like a header"),
+    ],
+)
+def test_a_doubtful_line_is_an_edge_only_once_the_header_is_settled(text, message):
+    with pytest.raises(InputError, match=message):
+        edges(text.encode())
+    assert len(edges(text.encode(), header=False)) == len(text.splitlines())
 
 
 def test_ids_and_headers_that_only_resemble_those():

@@ -24,6 +24,9 @@ _UNPACKED_BYTES = 512 << 20
 _OPENING_BYTES, _OPENING_ROWS = 1 << 16, 20
 _GZIP = b"\x1f\x8b"
 _ADVICE = "Start the line with # if it is not an edge."
+_AMONG_NUMBERS = "most ids are numbers, but found {}."
+_SETTLING = "If these are ids, set `header` to true or false."
+_HAS_A_DIGIT = re.compile(r".*\d.*")
 _NUMBER = re.compile(r"[-+]?[0-9]{1,18}(\.0*|(\.[0-9]{1,30})?[eE]\+?[01]?[0-9])?")
 _NO_VALUE = re.compile(r"n/?a|nan|<na>|null|none|-?inf|[-?.]|#.*", re.IGNORECASE)
 _CELL_ERROR = r"#(N/A|REF!|DIV/0!|VALUE!|NAME\?|NUM!|NULL!)"
@@ -36,7 +39,7 @@ _SOURCE = re.compile(rf"(source|src|from){_SUFFIX}", re.IGNORECASE)
 _TARGET = re.compile(rf"(target|dst|dest|destination|to){_SUFFIX}", re.IGNORECASE)
 _WEIGHT = re.compile(r"weights?", re.IGNORECASE)
 _OF_AN_EDGE = re.compile(
-    r"(edge[ _.-]?)?(weights?|w|p|prob|probability|value|cost|count|rating|type|time|timestamp)",
+    r"(edge[ _.-]?)?(weights?|w|p|prob(ability)?|value|score|cost|count|rating|type|time(stamp)?)",
     re.IGNORECASE,
 )
 _COLUMN_NAME = re.compile(
@@ -71,17 +74,11 @@ def read_edges(
     if None not in whole:  # then 7, 07, 7.0 and 7e+00 are one node
         distinct, merged = np.unique(np.array(whole), return_inverse=True)
         ids, indices = distinct.tolist(), merged[indices]
-    elif 2 * whole.count(None) < len(ids) and (stray := _first_stray(ids, indices)) is not None:
-        found = [ids[index] for index in indices[stray]]
-        raise InputError(
-            f"{source}:{lines[stray]}: most ids are numbers, but found {found}. {_ADVICE}"
-        )
-    elif header is None and (stray := _first_weight_among_ids(ids, whole, indices)) is not None:
-        found = [ids[index] for index in indices[stray]]
-        raise InputError(
-            f"{source}:{lines[stray]}: expected two node ids, but {found} looks like one id and a "
-            "weight. Add the missing column or, if they are ids, set `header` to true or false."
-        )
+    else:
+        for rows, problem in _doubts(ids, indices, settled=header is not None):
+            if rows.any():
+                found = [ids[index] for index in indices[rows.argmax()]]
+                raise InputError(f"{source}:{lines[rows.argmax()]}: {problem.format(found)}")
     return Graph.of(ids, indices, np.array(weights) if weighted else None, directed)
 
 
@@ -111,24 +108,27 @@ def _whole_number(text: str) -> int | None:
     return int(number) if number == int(number) and abs(number) < 10**18 else None
 
 
-def _first_stray(ids: list[str], edges: Array) -> int | None:
-    """The first row that has a missing value, or that is a header below a title."""
-    missing, is_name = (
-        np.array([bool(pattern.fullmatch(each)) for each in ids])[edges]
-        for pattern in (_NO_VALUE, _COLUMN_NAME)
-    )
-    strays = np.flatnonzero(missing.any(axis=1) | is_name.all(axis=1))
-    return int(strays[0]) if len(strays) else None
+def _doubts(ids: list[str], edges: Array, *, settled: bool) -> Iterator[tuple[Array, str]]:
+    """Where some ids are text: masks of the rows that may be no edges, each with the reason."""
 
+    def are(pattern: re.Pattern[str]) -> Array:
+        """[ids] bool."""
+        return np.array([bool(pattern.fullmatch(each)) for each in ids])
 
-def _first_weight_among_ids(ids: list[str], whole: list[int | None], edges: Array) -> int | None:
-    """The first row with a fraction, if one column has whole numbers below any header."""
-    is_whole = np.array([each is not None for each in whole])
-    if not is_whole[edges[len(edges) > 1 :]].all(axis=0).any():
-        return None
-    is_fraction = np.array([bool(_FRACTION.fullmatch(each)) for each in ids]) & ~is_whole
-    strays = np.flatnonzero(is_fraction[edges].any(axis=1))
-    return int(strays[0]) if len(strays) else None
+    whole, is_header = are(_NUMBER), are(_COLUMN_NAME)[edges].all(axis=1)
+    if mostly_numbers := 2 * whole.sum() > len(ids):
+        yield are(_NO_VALUE)[edges].any(axis=1) | is_header, f"{_AMONG_NUMBERS} {_ADVICE}"
+    if settled:
+        return
+    fractions = (are(_FRACTION) & ~whole)[edges]
+    numeric = (fractions | whole[edges])[len(edges) > 1 :].all(axis=0)  # below any header
+    if fractions.any(axis=0).sum() == 1:
+        problem = "{} looks like one id and a weight. Is a column missing?"
+        yield (fractions & numeric).any(axis=1), f"{problem} {_SETTLING}"
+    if mostly_numbers:
+        yield (are(_HAS_A_DIGIT) & ~whole)[edges].any(axis=1), f"{_AMONG_NUMBERS} {_SETTLING}"
+    problem = "{} looks like a header. Start the lines above it with #."
+    yield is_header[:_OPENING_ROWS], f"{problem} {_SETTLING}"
 
 
 def _edge_rows(rows: Iterator[Row], header: bool | None, source: str) -> Iterator[Row]:
