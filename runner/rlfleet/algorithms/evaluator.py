@@ -4,15 +4,17 @@ Every member plays exactly the episodes that it is given, so short ones are not 
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from rlfleet.algorithms.policy import Agents
-from rlfleet.envs.make import is_batched, make_simulator
+from rlfleet.envs.agent_view import is_success_flag
+from rlfleet.envs.endless import EndlessEpisode, episode_times
+from rlfleet.envs.make import is_batched, make_simulator, needs_own_process
 from rlfleet.envs.simulator import EnvFault, Simulator, Step
 from rlfleet.envs.spaces import Spaces
 from rlfleet.envs.spec import EnvSpec
@@ -20,9 +22,14 @@ from rlfleet.errors import MemberFault, RlfleetError
 from rlfleet.seeding import generator
 from rlfleet.state import Array
 
-MAX_EPISODE_STEPS = 1_000_000
+MAX_EPISODE_STEPS = 20_000
+"""Without a time limit, unless random play shows that episodes take longer."""
 _BATCHED_SLOTS, ADAPTER_SLOTS = 16_384, 64
 NOISE_STEPS = 32  # how many steps of noise an episode draws at a time
+
+
+class Unplayable(RlfleetError):
+    will_recur = True
 
 
 @dataclass(frozen=True)
@@ -32,24 +39,40 @@ class Episodes:
     returns: Array
     lengths: Array
     metrics: dict[str, Array]
-    """Sums over each episode."""
+    """Sums over each episode. A success flag is as it stood at the end."""
+    endless: dict[int, EndlessEpisode] = field(default_factory=dict)
+    """By member, for those with an episode that was given up. Its return and metrics are NaN."""
 
     @classmethod
     def blank(cls, shape: tuple[int, ...], metrics: Sequence[str]) -> Self:
         unreported = {name: np.full(shape, math.nan) for name in metrics}
         return cls(np.zeros(shape), np.zeros(shape, np.int64), unreported)
 
-    def add_metrics(self, where: tuple[Array, ...], reported: Mapping[str, Array]) -> None:
-        """A sum stays NaN until a step reports a value."""
+    def add_metrics(
+        self, where: tuple[Array, ...], reported: Mapping[str, Array], acted: Array | bool = True
+    ) -> None:
+        """A metric stays NaN until a step reports a value."""
         for name in self.metrics.keys() & reported.keys():
             so_far, values = self.metrics[name][where], reported[name]
-            added = np.where(np.isnan(so_far), 0, so_far) + values
-            self.metrics[name][where] = np.where(np.isnan(values), so_far, added)
+            if is_success_flag(name):
+                latest = np.where(np.isnan(values), 0 * so_far, values)
+                self.metrics[name][where] = np.where(acted, latest, so_far)
+            else:
+                added = np.where(np.isnan(so_far), 0, so_far) + values
+                self.metrics[name][where] = np.where(np.isnan(values), so_far, added)
+
+    def give_up(self, env: EnvSpec, members: Array, episodes: Array, *, excused: bool) -> None:
+        why = EndlessEpisode(env, int(self.lengths[members, episodes].max()))
+        if not excused:
+            raise MemberFault(str(why), int(members[0])) from why
+        self.endless.update(dict.fromkeys(members.tolist(), why))
+        for values in (self.returns, *self.metrics.values()):
+            values[members, episodes] = math.nan
 
     def check_metrics(self, env: EnvSpec) -> None:
         for name, sums in self.metrics.items():
             if np.isnan(sums).all() and np.isfinite(self.returns).any():
-                raise RlfleetError(f"{env.id} never reported the metric '{name}' in its info.")
+                raise Unplayable(f"{env.id} never reported the metric '{name}' in its info.")
 
 
 class Moment(NamedTuple):
@@ -76,15 +99,17 @@ def play(
     metrics: Sequence[str] = (),
     horizon: int | None = None,
     render: bool = False,
+    excuse_endless: bool = False,
     watch: Callable[[Moment], None] | None = None,
 ) -> Episodes:
     """Plays an episode for each of `seeds`: [episodes] for all members, or [members, episodes].
 
     Sampled actions take their noise from the episode's seed. `horizon` cuts episodes short.
+    One that never ends is an error, or with `excuse_endless` is noted in the result.
     """
     table = np.broadcast_to(seeds, (agents.members, np.shape(seeds)[-1]))
     members, episodes = table.shape
-    capacity = _BATCHED_SLOTS if is_batched(env) and not render else ADAPTER_SLOTS
+    capacity = _BATCHED_SLOTS if is_batched(env) and not render else copies_at_once(env)
     width = min(episodes, capacity)
     height = min(members, capacity // width)
     played = Episodes.blank(table.shape, metrics)
@@ -95,18 +120,28 @@ def play(
                 rows, columns = slice(top, top + height), slice(left, left + width)
                 block = _Block(simulator, agents.select(rows), table[rows, columns], deterministic)
                 try:
-                    block.play(top, left, played, horizon, watch)
+                    with closing(episode_times(env, MAX_EPISODE_STEPS)) as times:
+                        still_open = block.play(
+                            top, left, played, range(horizon) if horizon else times, watch
+                        )
                 except EnvFault as fault:
                     raise MemberFault(str(fault), top + fault.slot // block.width) from fault
+                if len(still_open) and not horizon:
+                    where = top + still_open // block.width, left + still_open % block.width
+                    played.give_up(env, *where, excused=excuse_endless)
     played.check_metrics(env)
     return played
+
+
+def copies_at_once(env: EnvSpec) -> int:
+    return 1 if needs_own_process(env) else ADAPTER_SLOTS
 
 
 def check_fit(agents: Agents, spaces: Spaces, whose: str) -> None:
     blueprint, (observation, action) = agents.policy.blueprint, spaces
     own = blueprint.observation.size, blueprint.action.action_size, blueprint.action.categories
     if own != (observation.size, action.action_size, action.categories):
-        raise RlfleetError(f"The agent was trained on other spaces than those of {whose}.")
+        raise Unplayable(f"The agent was trained on other spaces than those of {whose}.")
 
 
 class _Block:
@@ -127,12 +162,14 @@ class _Block:
         top: int,
         left: int,
         played: Episodes,
-        horizon: int | None,
+        times: Iterable[int],
         watch: Callable[[Moment], None] | None,
-    ) -> None:
+    ) -> Array:
+        """Returns the slots whose episodes have outlasted `times`."""
+        head = self._agents.policy.head
         slots = np.arange(self._seeds.size)
         observations = self._simulator.reset(slots, self._seeds.ravel().tolist())
-        for time in range(horizon or MAX_EPISODE_STEPS):
+        for time in times:
             samples = self._act(observations, slots, time)
             members, episodes = top + slots // self.width, left + slots % self.width
             if not (valid := np.isfinite(samples).all(axis=1)).all():
@@ -141,8 +178,8 @@ class _Block:
                     each[valid] for each in (slots, samples, members, episodes)
                 )
                 if not len(slots):
-                    return
-            actions = self._agents.policy.head.to_env(samples)
+                    break
+            actions = head.space.whole(head.to_env(samples))
             step = self._simulator.step(slots, actions)
             played.returns[members, episodes] += step.rewards
             played.lengths[members, episodes] += 1
@@ -165,12 +202,8 @@ class _Block:
             observations[slots] = step.observations
             slots = slots[~(step.terminated | step.truncated)]
             if not len(slots):
-                return
-        if horizon is None:
-            raise RlfleetError(
-                f"An episode has not ended after {MAX_EPISODE_STEPS:,} steps. "
-                "Add a wrapper such as {id: TimeLimit, kwargs: {max_episode_steps: 1000}}."
-            )
+                break
+        return slots
 
     def _act(self, observations: Array, slots: Array, time: int) -> Array:
         members = slots // self.width

@@ -1,26 +1,38 @@
 """Finding and building the Gymnasium environment that a spec names."""
 
+import functools
+import importlib
 import inspect
 import re
+import sys
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
 
 from rlfleet.envs import built_in, families
 from rlfleet.envs.built_in import TEAMS
-from rlfleet.envs.families import is_atari
-from rlfleet.envs.learning_signals import ATARI_WRAPPER
-from rlfleet.envs.spec import EnvSpec
+from rlfleet.envs.families import is_atari as is_atari
+from rlfleet.envs.generators import seeded
+from rlfleet.envs.spec import Call, EnvSpec
 from rlfleet.envs.stock import is_stock, register_own
 from rlfleet.errors import Mistake, suggest, within
 from rlfleet.registry import Registry, require, resolve
+
+ATARI_WRAPPER = "rlfleet/Atari"
+DENORMALIZE, ORIGIN = "rlfleet/Denormalize", "rlfleet/Origin"
+"""Wrappers that rlfleet adds by itself."""
 
 ENVIRONMENTS = Registry("environment", "rlfleet.environments", {})
 WRAPPERS = Registry(
     "wrapper",
     "rlfleet.wrappers",
     {name: f"gymnasium.wrappers:{name}" for name in gymnasium.wrappers.__all__ if name != "vector"}
-    | built_in.WRAPPERS,
+    | built_in.WRAPPERS
+    | {
+        DENORMALIZE: "rlfleet.envs.normalising:denormalize",
+        ORIGIN: "rlfleet.envs.origin:with_origin",
+    },
 )
 _NEED_OPENCV = ATARI_WRAPPER, "AtariPreprocessing", "ResizeObservation"
 _SKIP_FRAMES = ATARI_WRAPPER, "AtariPreprocessing"
@@ -36,7 +48,8 @@ def names_user_code(env: EnvSpec) -> bool:
 
 def is_trusted(env: EnvSpec) -> bool:
     """Whether it is made of stock parts alone, which are known to behave."""
-    return is_stock(env.id) and all(wrapper.id in WRAPPERS.built_in for wrapper in env.wrappers)
+    known = is_stock(env.id) and not env.id.startswith(families.OLD_GYM)
+    return known and all(wrapper.id in WRAPPERS.built_in for wrapper in env.wrappers)
 
 
 def check_names(env: EnvSpec, *, open_ended: bool = False) -> None:
@@ -60,21 +73,37 @@ def depends_on_history(env: EnvSpec) -> bool:
 
 def make_env(env: EnvSpec, *, render: bool = False) -> Any:
     families.draw_without_display()
+    if is_trusted(env):
+        return _build(env, render)
+    families.prepare_dm_control()
+    for part in (env, *env.wrappers):  # apart, or the first copy alone would follow their draws
+        module, colon, _ = part.id.partition(":")
+        if colon and module not in sys.modules:
+            with suppress(Exception):  # building says what is wrong
+                seeded(functools.partial(importlib.import_module, module))
+    return seeded(functools.partial(_build, env, render))
+
+
+def _build(env: EnvSpec, render: bool) -> Any:
     kwargs = env.kwargs
     if is_atari(env.id) and any(wrapper.id in _SKIP_FRAMES for wrapper in env.wrappers):
         kwargs = {"frameskip": 1} | kwargs
     made = _bare_env(env.id, kwargs, {"render_mode": "rgb_array"} if render else {})
-    if render:
+    if render and "mujoco" in sys.modules:
         families.choose_opengl()
     for index, wrapper in enumerate(env.wrappers):
-        arguments = wrapper.kwargs
-        if wrapper.id in WRAPPERS.built_in:  # they want tuples for shapes, and YAML has none
-            arguments = {k: tuple(v) if isinstance(v, list) else v for k, v in arguments.items()}
         with within("wrappers", index):
-            if wrapper.id in _NEED_OPENCV:
-                require("cv2", "atari")
-            made = WRAPPERS.load(wrapper.id)(made, **arguments)
+            made = wrapped(made, wrapper)
     return made
+
+
+def wrapped(made: Any, wrapper: Call) -> Any:
+    arguments = wrapper.kwargs
+    if wrapper.id in WRAPPERS.built_in:  # they want tuples for shapes, and YAML has none
+        arguments = {k: tuple(v) if isinstance(v, list) else v for k, v in arguments.items()}
+    if wrapper.id in _NEED_OPENCV:
+        require("cv2", "atari")
+    return WRAPPERS.load(wrapper.id)(made, **arguments)
 
 
 def _bare_env(name: str, kwargs: dict[str, Any], drawing: dict[str, str]) -> Any:

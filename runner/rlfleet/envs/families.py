@@ -10,6 +10,7 @@ import logging
 import os
 import re
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -83,11 +84,32 @@ def draw_without_display() -> None:
 
 def choose_opengl() -> None:
     """MuJoCo's default needs a display. EGL and OSMesa do not, and work without a GPU."""
-    if sys.platform == "linux" and "mujoco" in sys.modules and "MUJOCO_GL" not in os.environ:
+    if sys.platform == "linux" and "MUJOCO_GL" not in os.environ:
         for library in ("EGL", "OSMesa"):
             if ctypes.util.find_library(library):
                 os.environ["MUJOCO_GL"] = library.lower()
                 return
+
+
+@functools.cache
+def prepare_dm_control() -> None:
+    """It settles on a way to draw when it is imported, which any of the user's modules may do."""
+    if importlib.util.find_spec("dm_control"):
+        choose_opengl()
+
+
+def advice_on(error: Exception) -> str | None:
+    """The cause of a failure to build an environment, where it is known and the error hides it."""
+    frames = traceback.walk_tb(error.__traceback__)
+    in_robotics = any("gymnasium_robotics" in frame.f_code.co_filename for frame, _ in frames)
+    if isinstance(error, AssertionError) and in_robotics:
+        version = sys.modules["mujoco"].__version__
+        if tuple(map(int, version.split(".")[:2])) >= (3, 12):
+            return (
+                f"gymnasium-robotics does not work with MuJoCo {version}. "
+                "Run `pip install 'mujoco<3.12'`."
+            )
+    return None
 
 
 def _shimmy() -> Any:

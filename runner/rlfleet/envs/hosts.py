@@ -12,8 +12,10 @@ from contextvars import ContextVar
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, Protocol
 
-from rlfleet.envs.simulator import EnvFault, Simulator
-from rlfleet.errors import RlfleetError, describe
+from rlfleet.dependencies.recording import Reporter
+from rlfleet.envs.simulator import EnvFault
+from rlfleet.errors import RlfleetError, describe, will_recur
+from rlfleet.settings import Json
 
 CLOSING_SECONDS = 10
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -40,6 +42,9 @@ class Reply(NamedTuple):
     error: str | None = None
     slot: int | None = None
     """The one that is to blame for the error."""
+    will_recur: bool = False
+    loaded: Json | None = None
+    """What the process has newly come to depend on."""
 
 
 class Resident:
@@ -50,21 +55,22 @@ class Resident:
 
         os.environ.update(dict.fromkeys(_THREAD_COUNTS, "1"))  # for libraries yet to be loaded
         threadpoolctl.threadpool_limits(1)
-        self._simulator: Simulator | None = None
+        self._simulator: Any = None
+        self._reporter = Reporter()  # before any of the user's code is unpickled
 
     def answer(self, request: bytes) -> bytes:
         try:
             function, *arguments = pickle.loads(request)
             if self._simulator is None:
                 self._simulator = simulator = function(*arguments)
-                reply = Reply(simulator.spaces)
+                layout = getattr(simulator, "roster", None) or simulator.spaces
+                reply = Reply((layout, simulator.frames_per_second))
             else:
                 reply = Reply(function(self._simulator, *arguments))
         except Exception as error:
-            reply = Reply(
-                None, describe(error), error.slot if isinstance(error, EnvFault) else None
-            )
-        return pickle.dumps(reply)
+            slot = error.slot if isinstance(error, EnvFault) else None
+            reply = Reply(None, describe(error), slot, will_recur(error))
+        return pickle.dumps(reply._replace(loaded=self._reporter.news()))
 
     def close(self) -> None:
         if self._simulator is not None:

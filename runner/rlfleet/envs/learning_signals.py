@@ -6,17 +6,20 @@ show the raw score of whole games.
 
 from collections.abc import Mapping
 
+from rlfleet.envs.catalogue import ATARI_WRAPPER, is_trusted
+from rlfleet.envs.infos import WHOLE_INFO
+from rlfleet.envs.make import description_of
 from rlfleet.envs.spec import EnvSpec
 from rlfleet.state import Array
 
-ATARI_WRAPPER = "rlfleet/Atari"
 LEARNING_REWARD, LEARNING_TERMINATED = "learning_reward", "learning_terminated"
 
 
 def learning_signals(env: EnvSpec) -> tuple[str, ...]:
     """The keys of `info` that training must collect."""
-    is_preprocessed = any(wrapper.id == ATARI_WRAPPER for wrapper in env.wrappers)
-    return (LEARNING_REWARD, LEARNING_TERMINATED) if is_preprocessed else ()
+    if any(wrapper.id == ATARI_WRAPPER for wrapper in env.wrappers):
+        return LEARNING_REWARD, LEARNING_TERMINATED
+    return (WHOLE_INFO,) if not is_trusted(env) and description_of(env).goals_read_info else ()
 
 
 def as_learnt(metrics: Mapping[str, Array], terminated: Array) -> tuple[Array, Array]:

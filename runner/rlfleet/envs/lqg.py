@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rlfleet import limits
 from rlfleet.envs.simulator import ArraySimulator, Step
 from rlfleet.envs.spaces import Spaces, box
 from rlfleet.state import Array
@@ -25,6 +26,8 @@ class LQG(ArraySimulator):
     ) -> None:
         if horizon < 1 or noise < 0:
             raise ValueError("horizon should be 1 or more, and noise 0 or more")
+        if horizon > (most := limits.WHOLE_NUMBERS["episodes"]):
+            raise ValueError(f"horizon is past the limit of {most:,}")
         self._noise, self._start = noise, None
         if start_seed is not None:
             self._start = np.random.default_rng(start_seed).uniform(-_LIMIT, _LIMIT)

@@ -1,9 +1,12 @@
-"""Choosing the simulator for an environment."""
+"""Choosing the simulator for an environment, by what it is found to need."""
 
 import functools
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
 from typing import Any
+
+from gymnasium.wrappers import TimeLimit
 
 from rlfleet.envs.adapter import Adapter
 from rlfleet.envs.built_in import CLASSIC, LOCOMOTION, OWN, TEAMS
@@ -14,17 +17,23 @@ from rlfleet.envs.catalogue import (
     make_env,
     names_user_code,
 )
-from rlfleet.envs.families import load_family
+from rlfleet.envs.families import advice_on, load_family
+from rlfleet.envs.infos import goals_read_info
+from rlfleet.envs.interference import copies_interfere
+from rlfleet.envs.normalising import normalisation_of
+from rlfleet.envs.raw import is_pettingzoo, layers
+from rlfleet.envs.remembering import forget_user_environments as forget_user_environments
+from rlfleet.envs.remembering import once_for_each_env
+from rlfleet.envs.remote import Isolated, IsolatedTeam
 from rlfleet.envs.simulator import Simulator
 from rlfleet.envs.spaces import Spaces
 from rlfleet.envs.spec import EnvSpec
 from rlfleet.envs.stock import is_stock
-from rlfleet.envs.teams.adapter import TeamAdapter, is_pettingzoo
+from rlfleet.envs.teams.adapter import TeamAdapter
 from rlfleet.envs.teams.simulator import Roster, TeamSimulator
 from rlfleet.errors import Mistake, RlfleetError, describe, suggest
 from rlfleet.registry import require, resolve
-
-_known_layouts: dict[EnvSpec, Spaces | Roster] = {}
+from rlfleet.settings import Json
 
 
 class Seat(EnvSpec):
@@ -34,10 +43,19 @@ class Seat(EnvSpec):
     seat: int
 
 
+@dataclass(frozen=True)
+class Description:
+    """What shows in a copy that is built and never stepped."""
+
+    layout: Spaces | Roster
+    has_time_limit: bool = True
+    normalisation: Json = field(default_factory=dict)
+    goals_read_info: bool = False
+
+
 def is_batched(env: EnvSpec) -> bool:
     """Whether slots are rows of an array, and so nearly free."""
-    own = env.id in OWN or env.id in TEAMS
-    has_copy = own or (env.id in CLASSIC and not env.kwargs)
+    has_copy = env.id in OWN or env.id in TEAMS or (env.id in CLASSIC and not env.kwargs)
     return has_copy and not env.wrappers and is_stock(env.id)
 
 
@@ -46,10 +64,25 @@ def _is_built_in_team(env: EnvSpec) -> bool:
 
 
 def is_team(env: EnvSpec) -> bool:
-    """Whether several agents act in it. Only a `module:callable` must be built to tell."""
+    """Whether several agents act in it. Only the user's own must be built to tell."""
     if _is_built_in_team(env):
         return True
     return names_user_code(env) and isinstance(layout_of(env), Roster)
+
+
+@once_for_each_env
+def needs_own_process(env: EnvSpec) -> bool:
+    """Whether its copies disturb each other. If so, none is ever left open in this process."""
+    if is_trusted(env):
+        return False
+    adapter = _team_adapter if is_team(env) else _adapter
+    return copies_interfere(functools.partial(adapter, env, 1))
+
+
+@once_for_each_env
+def generators_in_use(env: EnvSpec) -> set[str] | None:
+    """The global generators that it has been seen to draw on. Its simulators add to this set."""
+    return None if is_trusted(env) else set()
 
 
 def make_simulator(
@@ -58,19 +91,24 @@ def make_simulator(
     if _is_built_in_team(env):
         raise RlfleetError(f"{env.id} is a team environment, and this work is for a single agent.")
     simulator: Simulator
+    as_shipped = is_stock(env.id) and not (env.kwargs or env.wrappers)
     if is_batched(env) and not (render and env.id in CLASSIC):
         simulator = resolve((CLASSIC | OWN)[env.id])(slots, **env.kwargs)
-    elif (
-        env.id in LOCOMOTION
-        and not (env.kwargs or env.wrappers or metrics or render)
-        and is_stock(env.id)
-    ):
+    elif env.id in LOCOMOTION and as_shipped and not (metrics or render):
         load_family(env.id)
         simulator = resolve(LOCOMOTION[env.id])(slots, env)
+    elif needs_own_process(env):
+        simulator = Isolated(functools.partial(_adapter, env, 1, metrics, render), slots)
     else:
-        make = functools.partial(make_env, env, render=render)
-        simulator = Adapter(make, slots, metrics, fresh_each_episode=depends_on_history(env))
+        simulator = _adapter(env, slots, metrics, render)
     return simulator
+
+
+def make_hosted_simulator(env: EnvSpec, slots: int, metrics: Sequence[str]) -> Simulator:
+    """For a process that will hold no other, so that a single copy needs no check."""
+    if slots == 1 and not is_trusted(env):
+        return _adapter(env, 1, metrics)
+    return make_simulator(env, slots, metrics=metrics)
 
 
 def make_team_simulator(
@@ -79,40 +117,68 @@ def make_team_simulator(
     if is_batched(env):
         simulator: TeamSimulator = resolve(TEAMS[env.id])(slots, **env.kwargs)
         return simulator
+    if needs_own_process(env):
+        return IsolatedTeam(functools.partial(_team_adapter, env, 1, metrics, render), slots)
+    return _team_adapter(env, slots, metrics, render)
+
+
+def _adapter(
+    env: EnvSpec, slots: int, metrics: Sequence[str] = (), render: bool = False
+) -> Adapter:
+    make, fresh = functools.partial(make_env, env, render=render), depends_on_history(env)
+    return Adapter(
+        make, slots, metrics, generators=generators_in_use(env), fresh_each_episode=fresh
+    )
+
+
+def _team_adapter(
+    env: EnvSpec, slots: int, metrics: Sequence[str] = (), render: bool = False
+) -> TeamAdapter:
+    make = functools.partial(make_copy, env, render=render)
+    return TeamAdapter(make, slots, metrics, generators=generators_in_use(env))
+
+
+def make_copy(env: EnvSpec, *, render: bool = False) -> Any:
+    """One Gymnasium or PettingZoo object, also of a built-in team task."""
     if _is_built_in_team(env):
         bare = {"id": "rlfleet.envs.teams.parallel:BuiltInScene"}
         env = env.model_copy(update=bare | {"kwargs": env.kwargs | {"name": env.id}})
-    return TeamAdapter(functools.partial(make_env, env, render=render), slots, metrics)
+    return make_env(env, render=render)
 
 
 def layout_of(env: EnvSpec) -> Spaces | Roster:
-    """Builds one copy to look at, so it also finds what is wrong with the arguments."""
     if isinstance(env, Seat):
         return roster_of(env.scene).spaces[env.seat]
-    if env not in _known_layouts:
-        check_names(env)
-        try:
-            _known_layouts[env] = _look_at(env)
-        except Mistake:
-            raise
-        except Exception as error:
-            raise Mistake(f"cannot be made: {describe(error)}", value=env.id) from error
-    return _known_layouts[env]
+    return description_of(env).layout
 
 
-def _look_at(env: EnvSpec) -> Spaces | Roster:
-    simulator: Any
-    if _is_built_in_team(env):
-        simulator = make_team_simulator(env, 1)
-    elif names_user_code(env):
-        if env.id.startswith("mpe2."):
-            require("mpe2", "multiagent")
-        made = make_env(env)
-        simulator = (TeamAdapter if is_pettingzoo(made) else Adapter)(lambda: made, 1)
-    else:
-        simulator = make_simulator(env, 1)
-    with closing(simulator):
-        return simulator.roster if isinstance(simulator, TeamSimulator) else simulator.spaces
+@once_for_each_env
+def description_of(env: EnvSpec) -> Description:
+    """Builds one copy to look at, so it also finds what is wrong with the arguments."""
+    check_names(env)
+    try:
+        return _look_at(env)
+    except Mistake:
+        raise
+    except Exception as error:
+        problem = advice_on(error) or describe(error)
+        raise Mistake(f"cannot be made: {problem}", value=env.id) from error
+
+
+def _look_at(env: EnvSpec) -> Description:
+    if is_batched(env):
+        if _is_built_in_team(env):
+            return Description(make_team_simulator(env, 1).roster)
+        return Description(make_simulator(env, 1).spaces)
+    if env.id.startswith("mpe2."):
+        require("mpe2", "multiagent")
+    made = make_copy(env)
+    if is_pettingzoo(made):
+        with closing(TeamAdapter(lambda: made, 1)) as team:
+            return Description(team.roster, has_time_limit=_is_built_in_team(env))
+    with closing(Adapter(lambda: made, 1)) as simulator:
+        limited = any(isinstance(each, TimeLimit) or hasattr(each, "ale") for each in layers(made))
+        return Description(simulator.spaces, limited, normalisation_of(made), goals_read_info(made))
 
 
 def spaces_of(env: EnvSpec) -> Spaces:
@@ -134,9 +200,3 @@ def check_team(env: EnvSpec, team: str) -> None:
     teams = roster_of(env).teams if is_team(env) else {}
     if team not in teams:
         raise Mistake(f"{env.id} has no such team. {suggest(team, teams)}", value=team)
-
-
-def forget_user_environments() -> None:
-    """For when the user's code has changed under the same names."""
-    for env in [each for each in _known_layouts if not is_trusted(each)]:
-        del _known_layouts[env]

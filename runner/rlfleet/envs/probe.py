@@ -23,8 +23,8 @@ from typing import Any
 import numpy as np
 
 from rlfleet.envs.catalogue import make_env
+from rlfleet.envs.raw import is_pettingzoo
 from rlfleet.envs.spec import EnvSpec
-from rlfleet.envs.teams.adapter import is_pettingzoo
 
 Behaviour = list[list[float | None]]
 """After 1, 2, 4, ... steps: sums of the observations, of the rewards and of the episodes' ends.

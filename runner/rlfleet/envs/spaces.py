@@ -1,6 +1,7 @@
 """Gymnasium's spaces as plain data, and the flat arrays that stand for their values."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -34,15 +35,32 @@ class Space(Settings):
     starts: tuple[int, ...] = ()
     parts: tuple[tuple[str, "Space"], ...] = ()
 
+    # How a box is read. An agent keeps the ways that it was trained with.
+    unscaled: bool = False
+    """Bytes of three axes that do not span 0 to 255: codes, and not pixels."""
+    stacked: bool = False
+    """Pixels of four axes, of which the first counts frames."""
+    origin: tuple[int, ...] = ()
+    """If given, what is subtracted from each entry before it becomes a float32."""
+    rounded: bool = False
+    """Integer actions go to the nearest whole number, and not towards zero."""
+
     @classmethod
     def of(cls, space: Any) -> "Space":
         from gymnasium import spaces
 
         match space:
             case spaces.Box():
-                low, high = _bound(space.low), _bound(space.high)
+                low, high, axes = _bound(space.low), _bound(space.high), len(space.shape)
+                are_bytes, full_range = space.dtype == np.uint8, (low, high) == ((0,), (255,))
                 return cls(
-                    kind="box", shape=space.shape, dtype=str(space.dtype), low=low, high=high
+                    kind="box",
+                    shape=space.shape,
+                    dtype=str(space.dtype),
+                    low=low,
+                    high=high,
+                    unscaled=are_bytes and axes == 3 and not full_range,
+                    stacked=are_bytes and axes == 4 and full_range,
                 )
             case spaces.Discrete():
                 return cls(kind="discrete", sizes=(int(space.n),), starts=(int(space.start),))
@@ -62,19 +80,63 @@ class Space(Settings):
             f"Add a wrapper that turns it into numbers or leaves it out{example}."
         )
 
-    @property
+    @classmethod
+    def of_actions(cls, space: Any) -> "Space":
+        """As `of`, with what it takes for every action to be one that `space` contains."""
+        plain = cls.of(space)
+        if plain.parts:
+            parts = zip(plain.parts, space.values() if plain.kind == "dict" else space, strict=True)
+            return plain._with(
+                parts=tuple((name, cls.of_actions(each)) for (name, _), each in parts)
+            )
+        if plain.kind == "box":
+            return plain._with(rounded=space.dtype.kind != "f", unscaled=False, stacked=False)
+        if plain.kind == "discrete" and plain.shape and space.dtype != np.int64:
+            return plain._with(dtype=str(space.dtype))
+        return plain
+
+    def measured_from(self, origin: Mapping[int, int]) -> "Space":
+        """With an `origin` for some indices of the flat observation."""
+        if not any(0 <= index < self.size for index in origin):
+            return self
+        if not self.parts:
+            return self._with(origin=tuple(origin.get(index, 0) for index in range(self.size)))
+        parts = []
+        for name, part in self.parts:
+            parts.append((name, part.measured_from(origin)))
+            origin = {index - part.size: value for index, value in origin.items()}
+        return self._with(parts=tuple(parts))
+
+    def as_given(self) -> "Space":
+        """Without rlfleet's own ways of reading it, for an agent that was trained elsewhere."""
+        parts = tuple((name, part.as_given()) for name, part in self.parts)
+        return self._with(parts=parts, unscaled=False, stacked=False, origin=(), rounded=False)
+
+    def _with(self, **changes: Any) -> "Space":
+        return Space(**{name: getattr(self, name) for name in Space.model_fields} | changes)
+
+    @cached_property
     def is_image(self) -> bool:
-        return self.kind == "box" and self.dtype == "uint8" and len(self.shape) == 3
+        return self.kind == "box" and self.dtype == "uint8" and len(self.shape) == 3 + self.stacked
 
     @property
     def picture(self) -> Picture | None:
         """The layout of an image that is large enough for a CNN. Its shortest axis is channels."""
         if not self.is_image:
             return None
-        first, middle, last = self.shape
-        channels_first = first < last and first <= middle
-        layout = (first, middle, last) if channels_first else (last, first, middle)
-        return Picture(*layout, channels_first) if min(layout[1:]) >= _SMALLEST_PICTURE else None
+        *frames, first, middle, last = self.shape
+        channels_first = _has_channels_first(first, middle, last)
+        channels, *sides = (first, middle, last) if channels_first else (last, first, middle)
+        if min(sides) < _SMALLEST_PICTURE:
+            return None
+        return Picture(
+            channels * math.prod(frames), sides[0], sides[1], channels_first or self.stacked
+        )
+
+    @property
+    def stacks_channels_last(self) -> bool:
+        """If so, each frame's channels must be moved to its front to give `picture`'s layout."""
+        return self.stacked and not _has_channels_first(*self.shape[1:])
 
     @property
     def has_pictures(self) -> bool:
@@ -111,9 +173,18 @@ class Space(Settings):
 
     def bounds(self) -> tuple[Array, Array]:
         """The lowest and highest values of a box, each [size] and infinite where it has none."""
-        low = [-math.inf if each is None else each for each in self.low]
-        high = [math.inf if each is None else each for each in self.high]
-        return np.full(self.size, low, np.float32), np.full(self.size, high, np.float32)
+        low, high = (np.full(self.size, each, np.float32) for each in self.exact_bounds)
+        return low, high
+
+    @cached_property
+    def exact_bounds(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        low = tuple(-math.inf if each is None else each for each in self.low)
+        return low, tuple(math.inf if each is None else each for each in self.high)
+
+    @property
+    def has_fine_bounds(self) -> bool:
+        """Whether a box has a bound that float32 cannot hold."""
+        return any(each and float(np.float32(each)) != each for each in (*self.low, *self.high))
 
     def flatten(self, observation: Any) -> Array:
         if self.parts:
@@ -123,8 +194,16 @@ class Space(Settings):
                 for index, (name, part) in enumerate(self.parts)
             ]
             return np.concatenate(pieces, dtype=np.float32)
+        if self.kind == "discrete" and not self.shape and isinstance(observation, int | np.integer):
+            index = int(observation) - self.starts[0]  # the usual case
+            if 0 <= index < self.size:
+                one_hot = np.zeros(self.size, np.float32)
+                one_hot[index] = 1
+                return one_hot
         if np.shape(observation) != self.shape:
             raise ValueError(f"expected the shape {self.shape}, but got {np.shape(observation)}")
+        if self.origin:
+            return np.asarray(np.ravel(observation) - self.origin, np.float32)
         if self.kind != "discrete":
             return np.asarray(observation, self.flat_dtype).ravel()
         indices = np.ravel(observation).astype(np.int64) - self.starts
@@ -134,16 +213,25 @@ class Space(Settings):
         one_hot[indices + np.cumsum((0, *self.sizes[:-1]))] = 1
         return one_hot
 
+    def whole(self, flat: Array) -> Array:
+        """Flat actions [..., size], as whole numbers if it is a box of integers."""
+        if self.rounded:
+            return np.rint(flat)
+        return np.trunc(flat) if self.kind == "box" and "int" in self.dtype else flat
+
     def action(self, flat: Array) -> Any:
         """A flat action as the environment takes it."""
         if self.kind == "box":
+            if self.dtype != "float32":  # whose bounds may lie just outside the true ones
+                flat = np.clip(self.whole(flat).astype(np.float64), *self.exact_bounds)
             return flat.astype(self.dtype).reshape(self.shape)
         if self.kind == "binary":
             return flat.astype(np.int8).reshape(self.shape)
         if self.kind == "discrete":
             if not self.shape:
                 return int(flat[0]) + self.starts[0]
-            return (flat.astype(np.int64) + self.starts).reshape(self.shape)
+            dtype = self.dtype if "int" in self.dtype else np.int64
+            return (flat.astype(np.int64) + self.starts).astype(dtype).reshape(self.shape)
         ends = np.cumsum([part.action_size for _, part in self.parts])
         pieces = zip(self.parts, np.split(flat, ends[:-1]), strict=True)
         actions = [(name, part.action(piece)) for (name, part), piece in pieces]
@@ -153,6 +241,9 @@ class Space(Settings):
 class Spaces(NamedTuple):
     observation: Space
     action: Space
+
+    def as_given(self) -> "Spaces":
+        return Spaces(self.observation.as_given(), self.action.as_given())
 
 
 def box(low: Any, high: Any) -> Space:
@@ -164,6 +255,10 @@ def box(low: Any, high: Any) -> Space:
 def discrete(*sizes: int) -> Space:
     shape = (len(sizes),) if len(sizes) > 1 else ()
     return Space(kind="discrete", shape=shape, sizes=sizes, starts=(0,) * len(sizes))
+
+
+def _has_channels_first(first: int, middle: int, last: int) -> bool:
+    return first < last and first <= middle
 
 
 def _bound(array: Array) -> Bound:

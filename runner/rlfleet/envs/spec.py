@@ -31,6 +31,8 @@ class EnvSpec(Call):
 
     wrappers: tuple[Call, ...] = ()
     """Applied in order. An id is a class of `gymnasium.wrappers`, or `module:callable`."""
+    without: tuple[str, ...] = ()
+    """Where trained agents play: the ids of training's wrappers that are left out on purpose."""
 
     def __hash__(self) -> int:
         return hash(self.id)

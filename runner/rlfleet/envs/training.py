@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rlfleet.envs.episodes import Actor, Episodes, Move, episode_seeds, play
+from rlfleet.envs.infos import WHOLE_INFO
 from rlfleet.envs.learning_signals import LEARNING_REWARD, as_learnt
+from rlfleet.envs.remote import joined
 from rlfleet.envs.simulator import EnvFault, Simulator
-from rlfleet.envs.spread import Spread, joined
+from rlfleet.envs.spread import Spread
 from rlfleet.errors import MemberFault
 from rlfleet.seeding import derive
 from rlfleet.state import Array, Composite, Parts, State, nested, under
@@ -47,6 +49,8 @@ class Transition(NamedTuple):
     """What to act on next: `outcomes`, but the start of a new episode where one ended."""
     active: Array | None = None
     """In a team, whether the agent took part in this step. Elsewhere None."""
+    infos: Array | None = None
+    """Encoded, where a goal environment's reward depends on them."""
 
 
 class EpisodeTally(Composite):
@@ -133,7 +137,8 @@ class TrainingEnvs(Composite):
             rewards, terminated = as_learnt(step.metrics, terminated)
         self.observations = move.observations.reshape(*shape, -1)
         outcomes, truncated = step.observations.reshape(*shape, -1), step.truncated.reshape(shape)
-        return Transition(outcomes, rewards, terminated, truncated, self.observations)
+        infos = step.metrics[WHOLE_INFO].reshape(shape) if WHOLE_INFO in step.metrics else None
+        return Transition(outcomes, rewards, terminated, truncated, self.observations, infos=infos)
 
     def _start_episodes(self, slots: Array) -> Array:
         with blaming_members(self._slots):

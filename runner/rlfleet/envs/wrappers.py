@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
+from rlfleet import limits
 from rlfleet.envs.spaces import Space
 from rlfleet.state import Array
 
@@ -48,6 +49,7 @@ class FrameStack(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 def frame_skip(env: Env, skip: int = 4) -> Env:
     """Repeats each action `skip` times, and sums the rewards."""
+    _check_count(skip)
     return gymnasium.wrappers.RepeatAction(env, skip)
 
 
@@ -117,7 +119,8 @@ class _Window:
             raise ValueError(f"only a Box can be stacked, and this is {space}")
         if not isinstance(length, int) or length < 1:
             raise ValueError(f"cannot stack {length!r} steps: give a whole number from 1")
-        picture = Space.of(space).picture
+        _check_count(length)
+        picture = Space.of(space).picture if len(space.shape) == 3 else None
         self._axis, self._length = 0 if picture and picture.channels_first else -1, length
         self._blank = np.zeros(space.shape, space.dtype)
         self._values = [self._blank] * length
@@ -132,6 +135,11 @@ class _Window:
     def push(self, value: Array) -> Array:
         self._values = [*self._values[1:], np.array(value, self._blank.dtype)]
         return np.concatenate(self._values, self._axis)
+
+
+def _check_count(steps: int) -> None:
+    if steps > (most := limits.WHOLE_NUMBERS["frame_stack"]):
+        raise ValueError(f"{steps:,} steps is past the limit of {most:,}")
 
 
 def _joined(first: Any, second: Box) -> Box:

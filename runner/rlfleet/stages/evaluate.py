@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from rlfleet.algorithms.teams.evaluator import TeamEpisodes
 
 _COHORT = 128
+Scores = tuple["Episodes", list[list[Json]]]
+"""What was played, and each member's rows."""
 
 
 class Evaluate(AgentStage):
@@ -50,30 +52,35 @@ class Evaluation(Task):
             "seeds": stage.seeds,
             "deterministic": stage.deterministic,
             "metrics": stage.metrics,
+            "excuse_endless": True,
             "watch": lambda _: bench.report(),
         }
         # A cohort holds only agents or only scenes, since their keys never agree.
         subjects: list[Any] = [task.subject for task in tasks]
         score = _score_scenes if isinstance(subjects[0], Scene) else _score_agents
-        for task, rows in zip(tasks, score(subjects, bench, options), strict=True):
-            bench.finish(task, Result(rows))
+        played, tables = score(subjects, bench, options)
+        for member, (task, rows) in enumerate(zip(tasks, tables, strict=True)):
+            if why := played.endless.get(member):  # raising it would have the others play again
+                bench.conclude(task.failure(bench.store).model_copy(update={"cause": str(why)}))
+            else:
+                bench.finish(task, Result(rows))
 
 
-def _score_agents(subjects: list[Subject], bench: Workbench, options: Json) -> list[list[Json]]:
+def _score_agents(subjects: list[Subject], bench: Workbench, options: Json) -> Scores:
     from rlfleet.algorithms.evaluator import play
     from rlfleet.stages.loading import load_agents
 
     played = play(subjects[0].env, load_agents(bench.store, subjects, bench.device), **options)
-    return [[summary(played, member)] for member in range(len(subjects))]
+    return played, [[summary(played, member)] for member in range(len(subjects))]
 
 
-def _score_scenes(scenes: list[Scene], bench: Workbench, options: Json) -> list[list[Json]]:
+def _score_scenes(scenes: list[Scene], bench: Workbench, options: Json) -> Scores:
     from rlfleet.algorithms.teams.evaluator import play_team
     from rlfleet.envs.make import roster_of
 
     played = play_team(scenes[0].env, load_players(bench.store, scenes, bench.device), **options)
     teams = roster_of(scenes[0].env).teams
-    return [
+    return played, [
         [
             names | _seat_summary(played, member, seat, teams[names["team"]])
             for seat, names in scene.seats().items()

@@ -75,8 +75,8 @@ def record_episode(
             "observation": np.concatenate([moment.observations for moment in moments]),
             "action": np.concatenate([moment.actions for moment in moments]),
         }
-        probed = agents if stage.activations else None
-        files["trajectory"] = keep(".parquet", _trajectory(steps | recorder.outcomes(), probed))
+        steps |= recorder.outcomes()
+        files["trajectory"] = keep(".parquet", _trajectory(steps, agents, stage.activations))
     return _totals(played, (0, 0)) | files
 
 
@@ -107,8 +107,8 @@ def record_scene(
                 "observation": roster.observed(observations[times, seat], seat),
                 "action": taken.astype(np.int64) if space.categories else taken,
             } | {column: values[times, seat] for column, values in outcomes.items()}
-            probed = players[names["agent"]] if stage.activations else None
-            row["trajectory"] = keep(f"-seat-{seat}.parquet", _trajectory(steps, probed))
+            table = _trajectory(steps, players[names["agent"]], stage.activations)
+            row["trajectory"] = keep(f"-seat-{seat}.parquet", table)
         rows.append(row)
     return rows
 
@@ -118,14 +118,18 @@ def _totals(played: Any, at: tuple[int, ...]) -> Json:
     return columns | {name: float(sums[at]) for name, sums in played.metrics.items()}
 
 
-def _trajectory(columns: dict[str, Array], probed: Agents | None) -> bytes:
-    if probed:
-        policy, weights = probed
+def _trajectory(columns: dict[str, Array], agent: Agents, activations: bool) -> bytes:
+    policy, weights = agent
+    if activations:
         with torch.no_grad():
             inputs = policy.inputs(weights, torch.from_numpy(columns["observation"][None]))
             *hidden, outputs = (each[0].numpy() for each in policy.activations(weights, inputs))
         columns = columns | {f"hidden_{index}": layer for index, layer in enumerate(hidden)}
         columns["outputs"] = outputs
+    leaves = policy.blueprint.observation.leaves()
+    if any(leaf.origin for leaf in leaves):
+        origin = np.concatenate([leaf.origin or np.zeros(leaf.size) for leaf in leaves])
+        columns = columns | {"observation": columns["observation"] + origin}
     return encode_columns({name: _column(values) for name, values in columns.items()})
 
 

@@ -1,25 +1,26 @@
 """Scoring stacked teams on given episode seeds."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
 
 from rlfleet.algorithms.evaluator import (
-    ADAPTER_SLOTS,
     MAX_EPISODE_STEPS,
     NOISE_STEPS,
     Episodes,
     check_fit,
+    copies_at_once,
 )
 from rlfleet.algorithms.policy import Agents
+from rlfleet.envs.endless import episode_times
 from rlfleet.envs.make import is_batched, make_team_simulator, roster_of
 from rlfleet.envs.simulator import EnvFault
 from rlfleet.envs.spec import EnvSpec
 from rlfleet.envs.teams.simulator import Sight, TeamSimulator, TeamStep
-from rlfleet.errors import MemberFault, RlfleetError
+from rlfleet.errors import MemberFault
 from rlfleet.seeding import generator
 from rlfleet.state import Array
 
@@ -60,6 +61,7 @@ def play_team(
     deterministic: bool = True,
     metrics: Sequence[str] = (),
     render: bool = False,
+    excuse_endless: bool = False,
     watch: Callable[[TeamMoment], None] | None = None,
 ) -> TeamEpisodes:
     """Plays an episode for each of `seeds`: [episodes] for all members, or [members, episodes].
@@ -72,7 +74,7 @@ def play_team(
         check_fit(player, spaces, f"{name} in {env.id}")
     table = np.broadcast_to(seeds, (players[0].members, np.shape(seeds)[-1]))
     members, episodes = table.shape
-    capacity = ADAPTER_SLOTS
+    capacity = copies_at_once(env)
     if is_batched(env) and not render:
         capacity = max(1, _BATCHED_PAIRS // max(16, len(roster) ** 2))
     width = min(episodes, capacity)
@@ -86,9 +88,13 @@ def play_team(
             for left in range(0, episodes, width):
                 block = _Block(simulator, chosen, table[rows, left : left + width], deterministic)
                 try:
-                    block.play(top, left, played, watch)
+                    with closing(episode_times(env, MAX_EPISODE_STEPS)) as times:
+                        still_open = block.play(top, left, played, times, watch)
                 except EnvFault as fault:
                     raise MemberFault(str(fault), top + fault.slot // block.width) from fault
+                if len(still_open):
+                    where = top + still_open // block.width, left + still_open % block.width
+                    played.give_up(env, *where, excused=excuse_endless)
     played.check_metrics(env)
     return played
 
@@ -106,12 +112,18 @@ class _Block:
         self._noise: list[Array] = []  # by seat
 
     def play(
-        self, top: int, left: int, played: TeamEpisodes, watch: Callable[[TeamMoment], None] | None
-    ) -> None:
+        self,
+        top: int,
+        left: int,
+        played: TeamEpisodes,
+        times: Iterable[int],
+        watch: Callable[[TeamMoment], None] | None,
+    ) -> Array:
+        """Returns the slots whose episodes have outlasted `times`."""
         slots = np.arange(self._seeds.size)
         observations, present = self._simulator.reset(slots, self._seeds.ravel().tolist())
         present = present.copy()
-        for time in range(MAX_EPISODE_STEPS):
+        for time in times:
             actions = self._act(observations, present, time)[slots]
             where = top + slots // self.width, left + slots % self.width
             if not (valid := np.isfinite(actions).all(axis=(1, 2))).all():
@@ -120,19 +132,19 @@ class _Block:
                 slots, actions = slots[valid], actions[valid]
                 where = where[0][valid], where[1][valid]
                 if not len(slots):
-                    return
+                    break
             step = self._simulator.step(slots, actions)
             played.returns[where] += step.rewards
             played.lengths[where] += present[slots]
-            played.add_metrics(where, step.metrics)
+            played.add_metrics(where, step.metrics, present[slots])
             if watch:
                 sight = Sight(observations[slots], present[slots])
                 watch(TeamMoment(time, sight, actions, step, self._simulator))
             observations[slots], present[slots] = step.observations, step.present
             slots = slots[step.present.any(axis=1)]
             if not len(slots):
-                return
-        raise RlfleetError(f"An episode has not ended after {MAX_EPISODE_STEPS:,} steps.")
+                break
+        return slots
 
     def _act(self, observations: Array, present: Array, time: int) -> Array:
         """[slots, seats, action size], and zero for absent agents."""
@@ -148,6 +160,6 @@ class _Block:
             seen = roster.observed(observations[:, seat], seat).reshape(*self._seeds.shape, -1)
             noise = self._noise[seat][self._stream_of, time % NOISE_STEPS] if self._noise else None
             samples = policy.act(weights, seen, noise).reshape(len(actions), -1)
-            chosen = policy.head.to_env(samples)
+            chosen = policy.head.space.whole(policy.head.to_env(samples))
             actions[:, seat, : chosen.shape[1]] = np.where(present[:, seat, None], chosen, 0)
         return actions

@@ -1,23 +1,19 @@
 """Any PettingZoo parallel environment as a `TeamSimulator`."""
 
 import math
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from rlfleet.envs.adapter import blaming, picture_of
+from rlfleet.envs.adapter import metric
+from rlfleet.envs.copies import Copies, blaming, number
+from rlfleet.envs.origin import observation_space
 from rlfleet.envs.simulator import check_finite
 from rlfleet.envs.spaces import Space, Spaces
 from rlfleet.envs.teams.simulator import Roster, Sight, TeamSimulator, TeamStep
 from rlfleet.errors import Mistake
 from rlfleet.state import Array, State
-
-
-def is_pettingzoo(env: Any) -> bool:
-    module = sys.modules.get("pettingzoo.utils.env")  # not imported means not one of its classes
-    return module is not None and isinstance(env, module.ParallelEnv | module.AECEnv)
 
 
 def _in_parallel(env: Any) -> Any:
@@ -33,42 +29,46 @@ def _in_parallel(env: Any) -> Any:
     return aec_to_parallel(env)
 
 
-class TeamAdapter(TeamSimulator):
-    """As for one agent, an episode is saved as its seed and actions, and restored by replay."""
-
-    def __init__(self, make: Callable[[], Any], slots: int, metrics: Sequence[str] = ()) -> None:
+class TeamAdapter(Copies[Sight, TeamStep], TeamSimulator):
+    def __init__(
+        self,
+        make: Callable[[], Any],
+        slots: int,
+        metrics: Sequence[str] = (),
+        *,
+        generators: set[str] | None = None,
+    ) -> None:
+        super().__init__(lambda: _in_parallel(make()), slots, generators)
         self._metrics = metrics
-        self._envs = [_in_parallel(make()) for _ in range(slots)]
-        first = self._envs[0]
-        self._ids = list(first.possible_agents)
-        self._seats = {agent: seat for seat, agent in enumerate(self._ids)}
-        self.roster = Roster(
-            tuple(map(str, self._ids)),
-            tuple(
-                Spaces(Space.of(first.observation_space(each)), Space.of(first.action_space(each)))
-                for each in self._ids
-            ),
-        )
-        rate = getattr(first, "metadata", {}).get("render_fps")
-        self.frames_per_second = rate or self.frames_per_second
-        self._seeds = np.zeros(slots, np.int64)
-        self._actions: list[list[Array]] = [[] for _ in range(slots)]
         self._latest = np.zeros((slots, len(self._ids), self.roster.observation_size), np.float32)
         self._present, self._finished = np.zeros((2, slots, len(self._ids)), bool)
 
-    def reset(self, slots: Array, seeds: Sequence[int]) -> Sight:
+    def _describe(self, env: Any) -> None:
+        self._ids = list(env.possible_agents)
+        self._seats = {agent: seat for seat, agent in enumerate(self._ids)}
+        spaces = tuple(
+            Spaces(
+                observation_space(env, env.observation_space(agent), seat),
+                Space.of_actions(env.action_space(agent)),
+            )
+            for agent, seat in self._seats.items()
+        )
+        self.roster = Roster(tuple(map(str, self._ids)), spaces)
+        rate = getattr(env, "metadata", {}).get("render_fps")
+        self.frames_per_second = rate or self.frames_per_second
+
+    def _reset(self, slots: Array, seeds: Sequence[int]) -> Sight:
         self._latest[slots], self._present[slots], self._finished[slots] = 0, False, False
         for slot, seed in zip(slots.tolist(), seeds, strict=True):
             with blaming(slot, "in reset"):
-                observations, _ = self._envs[slot].reset(seed=int(seed))
+                observations, _ = self._reset_copy(slot, int(seed))
                 self._look(slot, observations)
                 if not self._present[slot].any():
                     raise ValueError("an episode should begin with at least one agent")
-            self._seeds[slot], self._actions[slot] = seed, []
         check_finite(self._latest[slots], slots, "The environment returned an observation")
         return Sight(self._latest[slots], self._present[slots])
 
-    def step(self, slots: Array, actions: Array) -> TeamStep:
+    def _step(self, slots: Array, actions: Array) -> TeamStep:
         acting = self._present[slots]
         actions = np.where(acting[..., None], actions, 0)
         check_finite(actions, slots, "The policy diverged: it chose an action")
@@ -79,21 +79,24 @@ class TeamAdapter(TeamSimulator):
             with blaming(slot, "in step"):
                 seats = {self._ids[seat]: seat for seat in np.flatnonzero(acting[row]).tolist()}
                 chosen = {agent: self._action(seat, actions[row]) for agent, seat in seats.items()}
-                observations, paid, ended, cut_short, infos = self._envs[slot].step(chosen)
+                outcome = self._step_copy(slot, actions[row], chosen)
+                observations, paid, ended, cut_short, infos = outcome
                 for agent, seat in seats.items():
-                    rewards[row, seat] = paid.get(agent, 0)
-                    terminated[row, seat] = ended.get(agent, False)
-                    truncated[row, seat] = cut_short.get(agent, False)
+                    rewards[row, seat] = number(paid.get(agent, 0), "a reward")
+                    terminated[row, seat] = bool(ended.get(agent))
+                    truncated[row, seat] = bool(cut_short.get(agent))
                     for name, values in metrics.items():
-                        values[row, seat] = infos.get(agent, {}).get(name, math.nan)
+                        values[row, seat] = metric(infos.get(agent, {}), name)
                 self._finished[slot] |= terminated[row] | truncated[row]
                 self._look(slot, observations)
-            self._actions[slot].append(actions[row])
         present, observations = self._present[slots], self._latest[slots]
         truncated |= acting & ~present & ~terminated  # also an agent that left without a flag
         check_finite(rewards, slots, "The environment returned a reward")
         check_finite(observations, slots, "The environment returned an observation")
         return TeamStep(observations, rewards, terminated, truncated, present, metrics)
+
+    def _is_over(self, outcome: TeamStep) -> bool:
+        return not outcome.present.any()
 
     def _action(self, seat: int, actions: Array) -> Any:
         space = self.roster.spaces[seat].action
@@ -117,28 +120,11 @@ class TeamAdapter(TeamSimulator):
         self._present[slot] = listed & ~self._finished[slot]
 
     def save(self, slots: Array) -> State:
-        taken = [actions for slot in slots for actions in self._actions[slot]]
-        shape = len(taken), len(self.roster), self.roster.action_size
-        return {
-            "seeds": self._seeds[slots],
-            "lengths": np.array([len(self._actions[slot]) for slot in slots]),
-            "actions": np.array(taken, np.float32).reshape(shape),
-            "observations": self._latest[slots],
-            "present": self._present[slots],
-        }
+        state = self._saved_episodes(slots, len(self.roster), self.roster.action_size)
+        state["actions"] = state["actions"].astype(np.float32)
+        return state | {"observations": self._latest[slots], "present": self._present[slots]}
 
     def restore(self, slots: Array, state: State) -> Array:
-        self.reset(slots, state["seeds"].tolist())
-        for row, taken in enumerate(np.split(state["actions"], np.cumsum(state["lengths"])[:-1])):
-            for actions in taken:
-                if not self.step(slots[row : row + 1], actions[None]).present.any():
-                    break
+        self._replay_saved(slots, state)
         same_sight = (self._latest[slots] == state["observations"]).all(axis=(1, 2))
         return np.asarray(same_sight & (self._present[slots] == state["present"]).all(axis=1))
-
-    def render(self, slot: int) -> Array:
-        return picture_of(self._envs[slot], slot)
-
-    def close(self) -> None:
-        for env in self._envs:
-            env.close()

@@ -1,11 +1,12 @@
 """Periodic evaluation during training. It touches neither weights nor training streams."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from rlfleet.algorithms.evaluator import play
+from rlfleet.algorithms.evaluator import Episodes, play
 from rlfleet.algorithms.policy import Agents
 from rlfleet.algorithms.teams.evaluator import known_mean, play_team
 from rlfleet.envs.make import is_team, roster_of
@@ -13,6 +14,8 @@ from rlfleet.envs.spec import EnvSpec
 from rlfleet.seeding import derive
 from rlfleet.stages.train.recipe import PeriodicEvaluation
 from rlfleet.state import Array
+
+log = logging.getLogger(__name__)
 
 Verdict = dict[str, dict[str, float]]
 """By agent: the mean `return`, and the mean of each metric.
@@ -51,8 +54,10 @@ def judge(
             episodes,
             deterministic=settings.deterministic,
             metrics=settings.metrics,
+            excuse_endless=True,
             watch=lambda _: alive(),
         )
+        _tell_of_endless(played)
         sums = {"return": played.returns} | played.metrics
         for member, verdict in enumerate(verdicts):
             verdict[name] = {key: float(values[member].mean()) for key, values in sums.items()}
@@ -74,8 +79,10 @@ def _team_scores(
         episodes,
         deterministic=settings.deterministic,
         metrics=settings.metrics,
+        excuse_endless=True,
         watch=lambda _: alive(),
     )
+    _tell_of_endless(played)
     roster = roster_of(env)
     groups = {"return": roster.teams[settings.team] if settings.team else list(range(len(roster)))}
     if len(roster.teams) > 1:
@@ -88,9 +95,18 @@ def _team_scores(
 
     return [
         {key: mean_return(member, seats) for key, seats in groups.items()}
-        | {name: known_mean(sums[member]) for name, sums in played.metrics.items()}
+        | {
+            name: math.nan if member in played.endless else known_mean(sums[member])
+            for name, sums in played.metrics.items()
+        }
         for member in range(len(episodes))
     ]
+
+
+def _tell_of_endless(played: Episodes) -> None:
+    """A young policy may well go in circles, and a later one not."""
+    for why in {str(each) for each in played.endless.values()}:
+        log.warning("Training goes on without a score for this evaluation. %s", why)
 
 
 def _pooled(verdict: Verdict) -> dict[str, float]:

@@ -41,7 +41,8 @@ class PeriodicEvaluation(Settings):
     env: EnvSpec | None = None
     """Evaluate here, and not in the training environment."""
     metrics: tuple[str, ...] = ()
-    """Keys of the environment's `info` to sum over each episode."""
+    """Keys of the environment's `info` to sum over each episode. A success flag, such as
+    `is_success`, counts as it stands at the end."""
     team: str | None = None
     """Where teams compete, the one whose return decides `best`, `stop` and a search."""
 

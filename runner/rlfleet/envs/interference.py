@@ -1,0 +1,81 @@
+"""Finding out whether two copies of an environment in one process disturb each other.
+
+Bindings to C++ simulators often keep one world for each process, or refuse a second copy.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from typing import Any
+
+import numpy as np
+
+from rlfleet.envs.random_player import RandomPlayer, until_a_fault
+from rlfleet.state import Array
+
+_FEWEST_STEPS, _MOST_STEPS, _SECONDS = 4, 256, 0.1
+_ROUNDS = 12  # noise passes for interference in one entry in about 4¹²
+
+
+def copies_interfere(make: Callable[[], Any]) -> bool:
+    """Plays the same steps alone and beside a second copy. `make` gives a simulator of one slot.
+
+    The environment may be noisy, so a difference counts only in an entry that is the same whenever
+    the copy is alone, and something else whenever it is not.
+    """
+    first = _play(make, _MOST_STEPS, seconds=_SECONDS)
+    if not first:
+        return _refuses_a_second_copy(make)
+    alone = np.array(first)
+
+    def differences(*, disturbed: bool) -> Array:
+        differs = np.ones(alone.shape, bool)  # steps that were never reached, too
+        for row, values in enumerate(_play(make, len(alone), disturbed=disturbed)):
+            differs[row] = values != alone[row]
+        return differs
+
+    suspects = np.ones(alone.shape, bool)
+    for _ in range(_ROUNDS):
+        suspects &= differences(disturbed=True)
+        if not suspects.any():
+            return False
+        noise = differences(disturbed=False)
+        if not noise.any() and (suspects & differences(disturbed=True)).any():
+            return True
+        suspects &= ~noise
+    return bool(suspects.any())
+
+
+def _refuses_a_second_copy(make: Callable[[], Any]) -> bool:
+    with until_a_fault(), closing(make()), closing(make()):
+        return False
+    return True
+
+
+def _play(
+    make: Callable[[], Any], steps: int, *, seconds: float = math.inf, disturbed: bool = False
+) -> list[Array]:
+    """All that came of each step, up to the first fault."""
+    rows: list[Array] = []
+    with until_a_fault(), closing(make()) as simulator, ExitStack() as company:
+        player = RandomPlayer(simulator, "watched")
+        player.reset()
+        if disturbed:
+            other = RandomPlayer(company.enter_context(closing(make())), "other")
+            other.reset()
+        deadline = time.monotonic() + seconds
+        for step in range(steps):
+            if player.over:
+                player.reset()
+            if disturbed and step == steps - 1:
+                company.close()  # which may take the world with it
+            elif disturbed:
+                with until_a_fault():
+                    if other.over or step.bit_count() == 1:
+                        other.reset()
+                    other.step()
+            rows.append(np.concatenate(player.step(), axis=None, dtype=np.float32))
+            if len(rows) >= _FEWEST_STEPS and time.monotonic() > deadline:
+                break
+    return rows

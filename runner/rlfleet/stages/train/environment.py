@@ -1,0 +1,54 @@
+"""Fitting a variant to what its environment is found to be."""
+
+from rlfleet.algorithms.settings.base import AlgorithmSettings, Normalize
+from rlfleet.envs.spec import EnvSpec
+from rlfleet.errors import Mistake, within
+from rlfleet.settings import Json
+from rlfleet.stages.train.recipe import Recipe
+
+_MOST_PROCESSES = 16  # for one cohort's copies, where each needs its own
+
+
+def fit_to_env(
+    recipe: Recipe, env: EnvSpec, settings: AlgorithmSettings, parent: EnvSpec | None
+) -> tuple[Recipe, EnvSpec, AlgorithmSettings]:
+    from rlfleet.envs.agent_view import for_playing, for_training
+
+    with within("env"):
+        env, normalize = for_training(env, parent)
+        if normalize:
+            settings = _normalising(settings, normalize, env)
+    if recipe.eval and recipe.eval.env:
+        with within("eval", "env"):
+            periodic = recipe.eval.model_copy(update={"env": for_playing(env, recipe.eval.env)})
+        recipe = recipe.model_copy(update={"eval": periodic})
+    return recipe, env, settings
+
+
+def _normalising(settings: AlgorithmSettings, wanted: Json, env: EnvSpec) -> AlgorithmSettings:
+    own = getattr(settings, "normalize", None)
+    if not isinstance(own, Normalize):
+        raise Mistake(
+            "has a normalising wrapper, whose statistics only an algorithm with the setting "
+            "`normalize` can save. Remove the wrapper, or choose such an algorithm.",
+            value=env.id,
+        )
+    return settings.parse(settings.written() | {"normalize": own.model_dump() | wanted})
+
+
+def members_at_once(env: EnvSpec, settings: AlgorithmSettings) -> int | None:
+    """How many runs may train together, if the environment sets a limit."""
+    from rlfleet.envs.make import needs_own_process
+
+    if not needs_own_process(env):
+        return None
+    return max(1, _MOST_PROCESSES // int(getattr(settings, "n_envs", 1)))
+
+
+def env_revisions(recipe: Recipe, env: EnvSpec, settings: AlgorithmSettings) -> Json:
+    """For a run's id."""
+    from rlfleet.envs.agent_view import revisions
+
+    periodic, hindsight = recipe.eval, bool(getattr(settings, "hindsight", None))
+    envs, metrics = [env, periodic and periodic.env], periodic.metrics if periodic else ()
+    return revisions(envs, metrics, hindsight=hindsight)
