@@ -11,29 +11,18 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from rlfleet import secrets
 from rlfleet.dependencies.live import strings_in
+from rlfleet.dependencies.machine import is_data, is_setting
 from rlfleet.dependencies.modules import Finder, adopt, is_users, traces
-from rlfleet.dependencies.origins import Origin, is_installed, lineage, origin_of
+from rlfleet.dependencies.origins import Origin, lineage, origin_of
 from rlfleet.dependencies.values import overwritten
 
 owners: set[str] = set()
 """Installed packages that a spec names. What they read counts as if the user's code had."""
 
-_OF_THE_MACHINE = re.compile(
-    r"HOME|HOSTNAME|HOST|USER|USERNAME|LOGNAME|PWD|OLDPWD|SHELL|SHLVL|_|TERM|COLUMNS|LINES|LANG"
-    r"|PATH|PYTHON\w+|LD_\w+|VIRTUAL_ENV|CONDA_\w+|TMPDIR|TEMP|TMP|XDG_\w+|SSH_\w+|LC_\w+"
-    r"|(WAYLAND_)?DISPLAY|SDL_\w+|MUJOCO_GL|PYOPENGL_PLATFORM|\w+_NUM_THREADS|\w+_VISIBLE_DEVICES"
-    r"|(RAY|RLFLEET|KUBERNETES|KUBERAY|NVIDIA|CUDA|AWS|PYTEST)_\w+|(?i:(https?|no|all)_proxy)"
-    r"|(MY_|K8S_)?(POD|NODE|HOST)_(NAME|NAMESPACE|IP|UID)|\w+_SERVICE_(HOST|PORT)|SLURM_JOB_?ID"
-)
-"""Variables that say where a process runs, and so differ from pod to pod."""
-_NOT_DATA = ("/proc/", "/sys/", "/dev/", "/run/", "/var/run/", "/etc/host", "/etc/resolv.conf")
-_SYSTEM = ("/etc/", "/usr/", "/bin/", "/sbin/", "/lib", "/var/lib/", "/System/", "/Library/")
 _LOOKING_AT_CODE = {"bdb", "pdb", "linecache", "importlib.metadata", "logging", "tempfile"}
 _WRITING = os.O_WRONLY | os.O_TRUNC | os.O_CREAT | os.O_APPEND
 _EVENTS = {"open", "os.listdir", "os.scandir", "os.rename", "subprocess.Popen"}
@@ -130,18 +119,14 @@ class _Importing:
         is_wanted = by_user or (frame is not None and frame.f_code.co_name == "load_env_creator")
         for name in self._names:
             if name in sys.modules and (is_wanted or is_users(name, sys.modules[name])):
-                traces[-1].imports[name] = None
+                traces[-1].imports[name] = is_wanted or traces[-1].imports.get(name, False)
         if by_user and isinstance(error, ModuleNotFoundError) and error.name in self._names:
             traces[-1].note(f"module:{error.name}")
 
 
 # Variables
 
-_in_bulk = threading.local()
-
-
-def _counts(variable: str) -> bool:
-    return not _OF_THE_MACHINE.fullmatch(variable) and variable not in secrets.variables()
+_copying = threading.local()
 
 
 def _direct_caller() -> FrameType | None:
@@ -152,16 +137,18 @@ def _direct_caller() -> FrameType | None:
 
 def _get_variable(original: Any) -> Any:
     def hook(environ: Any, key: Any) -> Any:
-        copying: set[str] = vars(_in_bulk).setdefault("keys", set())
-        if key in copying:
-            copying.remove(key)
-        elif (
-            isinstance(key, str | bytes) and _direct_caller() and _counts(name := os.fsdecode(key))
-        ):
-            traces[-1].note(f"variable:{name}")
+        frame = _direct_caller()
+        is_copying = frame and getattr(_copying, "at", None) == (frame.f_code, frame.f_lasti)
+        if frame and not is_copying and isinstance(key, str | bytes):
+            _note_variable(os.fsdecode(key))
         return original(environ, key)
 
     return hook
+
+
+def _note_variable(name: str) -> None:
+    if not traces[-1].has(f"variable:{name}") and is_setting(name):
+        traces[-1].note(f"variable:{name}")
 
 
 def _set_variable(original: Any) -> Any:
@@ -185,9 +172,9 @@ def _list_variables(original: Any) -> Any:
             names = [text for text in texts if isinstance(text, str) and _is_variable_name(text)]
             prefixes = tuple(name for name in names if name.endswith("_"))
             for name in [*names, *(k for k in map(os.fsdecode, keys) if k.startswith(prefixes))]:
-                if not name.endswith("_") and _counts(name):
-                    traces[-1].note(f"variable:{name}")
-            _in_bulk.keys = set(keys)
+                if not name.endswith("_"):
+                    _note_variable(name)
+            _copying.at = frame.f_code, frame.f_lasti
         return iter(keys)
 
     return hook
@@ -205,7 +192,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     frame, through_library = caller
     is_direct = not through_library and frame.f_globals["__name__"].partition(".")[0] not in owners
     trace = traces[-1]
-    with suppress(OSError, ValueError):  # the call itself is about to say what is wrong
+    with suppress(OSError, TypeError, ValueError):  # the call itself will say what is wrong
         match event, arguments:
             case "open", (path, _, flags) if file := _data_file(path, is_direct):
                 if flags & _WRITING:
@@ -231,21 +218,9 @@ def _guess(path: object) -> None:
 
 
 def _data_file(path: object, is_direct: bool) -> str | None:
-    """`path`, unless it belongs to the machine or, if a library chose it, to that library."""
     if not isinstance(path, str | bytes | os.PathLike):
         return None
     name = os.fsdecode(path)
-    if "__pycache__" in name:  # of a module that is loaded by its path
-        return (
-            importlib.util.source_from_cache(name)
-            if name.endswith(".pyc") and not is_installed(name)
-            else None
-        )
-    whole = os.path.abspath(name)  # noqa: PTH100
-    if whole.startswith((*_NOT_DATA, str(secrets.FOLDER))) or is_installed(whole):
-        return None
-    settings = f"{Path.home()}{os.sep}."
-    is_theirs = whole.startswith(
-        (*_SYSTEM, settings, f"{sys.prefix}/bin/")
-    ) and not whole.startswith("/usr/src/")
-    return None if is_theirs and not is_direct else name
+    if "__pycache__" in name:  # of a module that is loaded by its path; else this raises
+        name = importlib.util.source_from_cache(name)
+    return name if is_data(name, is_direct=is_direct) else None

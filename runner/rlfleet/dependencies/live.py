@@ -2,13 +2,17 @@
 
 import functools
 import itertools
+import sys
+import uuid
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from rlfleet.dependencies.origins import file_of, origin_of
 from rlfleet.hashing import sha256
 
 _MOST_OBJECTS = 50_000
@@ -50,13 +54,16 @@ class _Walk:
         waiting = deque([root])
         while waiting and len(words) < _MOST_OBJECTS:
             value = waiting.popleft()
-            if isinstance(value, _SCALARS):
+            if issubclass(type(value), _SCALARS):
                 words.append(hex(value) if isinstance(value, int) else repr(value))
             elif id(value) not in seen:
                 seen[id(value)] = value
-                word, parts = self._open(value)
-                words.append(word)
-                waiting += itertools.islice(parts, _MOST_OBJECTS)
+                with suppress(Exception):  # such as from a proxy, or a sparse tensor
+                    word, parts = self._open(value)
+                    words.append(word)
+                    waiting += itertools.islice(parts, max(0, _MOST_OBJECTS - len(waiting)))
+        if waiting and not self._code:
+            return uuid.uuid4().hex  # too large to tell, so take it to have changed
         return sha256(ascii(words).encode())[:16]
 
     def _open(self, value: Any) -> tuple[str, Iterable[object]]:
@@ -86,9 +93,13 @@ class _Walk:
         if kind.__module__ in ("numpy", "torch") and hasattr(value, "shape"):
             return _array_word(value), ()
         attributes = vars(value) if "__dict__" in dir(kind) else {}
-        # What libraries' objects note about themselves is no part of a program.
-        shown = {k: v for k, v in attributes.items() if not (self._code and str(k)[:1] == "_")}
-        return kind.__name__, (kind, {} if kind.__module__ == "logging" else shown)
+        if (
+            self._code
+            and origin_of(kind.__module__, file_of(sys.modules.get(kind.__module__))) != "user"
+        ):
+            # What a library's object notes about itself is no part of a program.
+            attributes = {name: each for name, each in attributes.items() if name[:1] != "_"}
+        return kind.__name__, (kind, {} if kind.__module__ == "logging" else attributes)
 
     def _open_definition(self, value: type | FunctionType) -> tuple[str, Iterable[object]]:
         if value.__module__ != self._home:
@@ -121,5 +132,8 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 
 def _array_word(array: Any) -> str:
-    content = array.detach().cpu().double().numpy() if hasattr(array, "detach") else array
-    return f"{tuple(array.shape)} {zlib.crc32(content.flat[:_MOST_OBJECTS].tobytes())}"
+    if hasattr(array, "detach"):
+        content = array.detach().flatten()[:_MOST_OBJECTS].cpu().double().numpy()
+    else:
+        content = array.flat[:_MOST_OBJECTS]
+    return f"{tuple(array.shape)} {zlib.crc32(content.tobytes())}"

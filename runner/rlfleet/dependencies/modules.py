@@ -72,11 +72,10 @@ def reachable(names: Iterable[str], *, kept: bool) -> list[str]:
 
 
 def note_code_read(*, sources: bool = False) -> None:
-    folder = CodeFolder.active
-    for name in folder.newly_read(sources=sources) if folder else ():
-        path = portable(folder.path / name)  # type: ignore[union-attr]
-        if traces:
-            traces[-1].include({f"file:{path}": file_digest(path)})
+    if folder := CodeFolder.active:
+        paths = [portable(folder.path / name) for name in folder.newly_read(sources=sources)]
+        if traces and paths:
+            traces[-1].include({f"file:{path}": file_digest(path) for path in paths})
 
 
 class Finder:

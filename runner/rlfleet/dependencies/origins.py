@@ -40,8 +40,10 @@ def is_installed(path: str) -> bool:
 
 
 def file_of(module: object) -> str | None:
-    # Not through `getattr`, which a lazy module would answer by importing.
-    file = getattr(module, "__dict__", {}).get("__file__")
+    try:  # not through `getattr`, which a lazy module would answer by importing
+        file = object.__getattribute__(module, "__dict__").get("__file__")
+    except AttributeError:
+        return None
     return file if isinstance(file, str) else None
 
 

@@ -35,16 +35,11 @@ from rlfleet.settings import Json
 
 _PLATFORM = {"rlfleet", "numpy", "torch", "numba", "ray", "gymnasium", "pettingzoo"}
 """What rlfleet itself runs on. Importing one of these does not make it a dependency."""
-_TOOLING = {"setuptools", "pkg_resources", "packaging", "typing_extensions", "pytest", "_pytest"}
-_TOOLING |= {
-    "matplotlib",
-    "PIL",
-    "pygame",
-    "imageio",
-    "tqdm",
-    "cloudpickle",
-    "farama_notifications",
+_TOOLING = {
+    *("setuptools", "pkg_resources", "packaging", "typing_extensions", "cloudpickle"),
+    *("pytest", "_pytest", "matplotlib", "PIL", "pygame", "imageio", "tqdm"),
 }
+"""Nor does importing one that only builds, tests or draws."""
 _SIMULATORS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "Box2D"}
 _LOOK_SECONDS = 1
 
@@ -84,11 +79,11 @@ class Recording(Trace):
 
     def provided_by(self, module: str) -> None:
         """Notes a module that a spec names. If it is a library, so are the simulators under it."""
-        self.imports[module] = None
+        self.uses(module)
         package = module.partition(".")[0]
         if _is_library(module) and package != "gymnasium":
             self.include({f"package:{package}": _version(package)})
-            self.imports |= dict.fromkeys(_requirements(package))
+            self.uses(*_requirements(package))
             hooks.owners.update({package} - _PLATFORM)
             hooks.listen()
 
@@ -153,12 +148,14 @@ def include(dependencies: Mapping[str, object]) -> None:
 
 def _leave_with_modules(record: Recording) -> None:
     """A module that has kept anything may serve it to later tasks, which then read nothing."""
-    values = {n: value for n, value in record.values().items() if not n.startswith("probe:")}
-    for name in reachable(record.imports, kept=True):
+    kinds = "file:", "folder:", "variable:"
+    values = {name: value for name, value in record.values().items() if name.startswith(kinds)}
+    imports = [name for name, by_user in record.imports.items() if by_user]
+    for name in reachable(record.imports, kept=True) if values or imports else ():
         if (each := loaded.get(name)) and (state := state_digest(each.module)) != each.state:
             each.state = state
-            each.kept_values |= values
-            each.kept_imports = list(dict.fromkeys([*each.kept_imports, *record.imports]))
+            merge(each.kept_values, values)
+            each.kept_imports = list(dict.fromkeys([*each.kept_imports, *imports]))
 
 
 def refresh() -> None:

@@ -20,8 +20,8 @@ NATIVE_SUFFIXES = (
 
 @dataclass(eq=False)
 class Trace:
-    imports: dict[str, None] = field(default_factory=dict)
-    """The names of modules, in order."""
+    imports: dict[str, bool] = field(default_factory=dict)
+    """The names of modules, in order, and whether it was the user's code that imported each."""
     events: int = 0
     """Grows whenever something new is noted."""
     _values: Json = field(default_factory=dict)
@@ -31,6 +31,13 @@ class Trace:
     _listings: dict[str, list[str] | None] = field(default_factory=dict)
     _guesses: set[str] = field(default_factory=set)
     _outputs: set[str] = field(default_factory=set)
+
+    def has(self, name: str) -> bool:
+        return name in self._values
+
+    def uses(self, *modules: str) -> None:
+        for module in modules:
+            self.imports.setdefault(module, False)
 
     def note(self, name: str) -> None:
         if name not in self._values:

@@ -169,20 +169,20 @@ def _variable_digest(name: str, value: str | None) -> str | None:
 
 
 def package_version(package: str) -> str | None:
-    """For a package that no index vouches for, with a digest of its code."""
+    """With a digest of its files, if it was installed from a folder or a repository."""
     found = locate(package)
     if found is None:
         return None
     places = [Path(each) for each in found.submodule_search_locations or [found.origin or ""]]
     distribution = distribution_of(package, places[0].parent)
-    # What follows the plus names a build, such as for CUDA, and differs between images.
-    version = distribution.version.partition("+")[0] if distribution else "0"
-    installer = distribution and distribution.read_text("INSTALLER")
-    is_homemade = (
-        installer and "conda" not in installer and distribution.read_text("direct_url.json")
-    )  # type: ignore[union-attr]
-    if distribution and not is_homemade:
-        return version
+    if distribution is None:
+        version = "0"
+    else:
+        # What follows the plus names a build, such as for CUDA, and differs between images.
+        version = distribution.version.partition("+")[0]
+        by_pip = "conda" not in (distribution.read_text("INSTALLER") or "conda")
+        if not (by_pip and distribution.read_text("direct_url.json")):
+            return version
     files = [file for place in places for file in sorted(place.rglob("*")) or [place]]
     digests = [file_digest(str(file)) for file in files if "__pycache__" not in file.parts]
     return f"{version}+{identify(digests)}"

@@ -22,7 +22,7 @@ class StagePlan:
     finished: dict[str, Record] = field(default_factory=dict)
     resume_steps: dict[str, int] = field(default_factory=dict)
     changes: dict[str, str] = field(default_factory=dict)
-    """By task, why its earlier result no longer holds."""
+    """By task, why it is new."""
     cohorts: list[list[Task]] = field(default_factory=list)
     waits_for: str | None = None
     """The unfinished stage whose results decide this one's tasks."""

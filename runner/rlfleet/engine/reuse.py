@@ -6,7 +6,7 @@ to a result that holds or to a free id. So no result is overwritten, and undoing
 old one. Snapshots move on in the same way, so that each shows the results of one state of the code.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
@@ -15,7 +15,8 @@ from typing import NamedTuple, Self
 from rlfleet.dependencies.code_folder import is_code
 from rlfleet.dependencies.recording import packages_behind
 from rlfleet.dependencies.values import MIXED, plain
-from rlfleet.engine.tracking import Changed, changes_in, dependencies_of, reason
+from rlfleet.engine.reasons import reason, why_new
+from rlfleet.engine.tracking import Changed, changes_in, dependencies_of
 from rlfleet.engine.worker import Bench
 from rlfleet.envs.spec import EnvSpec
 from rlfleet.errors import DamagedError, InputError
@@ -32,7 +33,8 @@ Checker = Callable[[Sequence[Json]], list[Json]]
 """`changes_in`, run where a stage's tasks would."""
 
 _UNRECORDED = "unrecorded"
-_IN_MEMORY = ("object:", "registration:")
+_NOT_FOR_SNAPSHOTS = ("object:", "registration:", "results:")
+"""The first two are in a snapshot's hash already, and the last may name the snapshot itself."""
 
 
 class Settled(NamedTuple):
@@ -40,7 +42,7 @@ class Settled(NamedTuple):
     """In the order given, each under the id that holds now."""
     finished: dict[str, Record]
     changes: dict[str, str]
-    """By id, why a task whose earlier result no longer holds is to be done again."""
+    """By id, why a task is new, if an earlier job did or planned something like it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +66,8 @@ class Reuse:
         self._store, self._uses = store, experiment.scope.uses
         self._previous = _opened(store, experiment.name)
         self._of_stage: dict[str, Json] = defaultdict(dict)
+        self.first_ids: dict[str, str] = {}
+        """By the ids of the tasks that have moved on."""
         self.snapshot = self._current(_first_snapshot(experiment, store))
 
     def _current(self, snapshot: Snapshot) -> Snapshot:
@@ -71,7 +75,8 @@ class Reuse:
             stages = (_stage(stored, name) for name in snapshot.stage_names)
             recorded = [each.dependencies for each in stages if each and each.dependencies]
             on_disk = [
-                {k: v for k, v in each.items() if not k.startswith(_IN_MEMORY)} for each in recorded
+                {k: v for k, v in each.items() if not k.startswith(_NOT_FOR_SNAPSHOTS)}
+                for each in recorded
             ]
             if not (changed := next(filter(None, changes_in(on_disk)), None)):
                 break
@@ -83,27 +88,55 @@ class Reuse:
     ) -> Settled:
         """Finds the results that hold. Give `on_worker` if workers are not on this machine."""
         current = {task.id: replace(task, uses=self._parts_of(task)) for task in tasks}
+        for parts in {task.uses for task in current.values()}:
+            self._of_stage[stage] |= self._uses.code_of(*parts)
         finished: dict[str, Record] = {}
         moved_by: dict[str, list[str]] = {}
         unsettled = dict(current)
         while unsettled:
-            results = self._store.tasks.finished([task.id for task in unsettled.values()])
-            records = self._begun([t for t in unsettled.values() if t.id not in results]) | results
-            stored = {first: task for first, task in unsettled.items() if task.id in records}
-            changes = _changes([(task, records[task.id]) for task in stored.values()], on_worker)
-            unsettled = {}
-            for (first, task), changed in zip(stored.items(), changes, strict=True):
-                if changed:
-                    moved_by[first] = list(changed)
-                    current[first] = unsettled[first] = _moved_task(task, changed)
-                elif task.id in results:
-                    finished[task.id] = results[task.id]
+            looked_up, unsettled = self._look_up(unsettled, finished, on_worker), {}
+            for first, changed in looked_up.items():
+                moved_by[first] = list(changed)
+                ids = {each: _moved_on(each, changed) for each in _ids(current[first])}
+                current[first] = unsettled[first] = _renamed(current[first], ids)
+
         waiting = {first: task for first, task in current.items() if task.id not in finished}
-        why = self._edits(stage, waiting.values())
-        why |= {waiting[first].id: _why(moved_by[first]) for first in waiting.keys() & moved_by}
-        for parts in {task.uses for task in current.values()}:
-            self._of_stage[stage] |= self._uses.code_of(*parts)
+        before = _stage(self._previous, stage) if waiting and self._previous else None
+        # The results that led to a moved one may have been deleted, or not pulled along with it.
+        shortcuts = {
+            each.first_id: _renamed(
+                task, {task.resumes_as: each.resumes_as or each.task, task.id: each.task}
+            )
+            for each in (before.tasks if before else ())
+            if each.first_id and (task := waiting.get(each.first_id)) and task.id != each.task
+        }
+        self._look_up(shortcuts, finished, on_worker)
+        current |= {first: task for first, task in shortcuts.items() if task.id in finished}
+        self.first_ids |= {task.id: first for first, task in current.items() if task.id != first}
+
+        new = [task for task in current.values() if task.id not in finished]
+        why = why_new(new, before, self._uses) if before else {}
+        why |= {
+            task.id: _why(moved_by[self.first_ids[task.id]])
+            for task in new
+            if task.id in self.first_ids
+        }
         return Settled([current[task.id] for task in tasks], finished, why)
+
+    def _look_up(
+        self, tasks: Mapping[str, Task], finished: dict[str, Record], on_worker: Checker | None
+    ) -> dict[str, Json]:
+        """Adds the results that hold to `finished`. Returns what has changed for the others."""
+        if not tasks:
+            return {}
+        results = self._store.tasks.finished([task.id for task in tasks.values()])
+        records = self._begun([task for task in tasks.values() if task.id not in results]) | results
+        stored = {key: task for key, task in tasks.items() if task.id in records}
+        changes = _changes([(task, records[task.id]) for task in stored.values()], on_worker)
+        stale = {key: changed for key, changed in zip(stored, changes, strict=True) if changed}
+        holding = (task.id for key, task in stored.items() if key not in stale)
+        finished |= {task: results[task] for task in holding if task in results}
+        return stale
 
     def _parts_of(self, task: Task) -> tuple[Part, ...]:
         parts = self._uses.by_task.get(task.resumes_as, ())
@@ -117,22 +150,6 @@ class Reuse:
         latest = self._store.tasks.latest({task.resumes_as for task in exposed})
         found = {task.id: latest[task.resumes_as] for task in exposed if task.resumes_as in latest}
         return {task: record for task, record in found.items() if record.provenance}
-
-    def _edits(self, stage: str, tasks: Collection[Task]) -> dict[str, str]:
-        """Why tasks are new whose very ids changed: by what the last job's stage depended on."""
-        with_code = [task for task in tasks if self._uses.code_of(*task.uses)]
-        before = _stage(self._previous, stage) if with_code and self._previous else None
-        if before is None:
-            return {}
-        known = {plain(name): value for name, value in before.dependencies.items()}
-        envs = {str(each.label.get("env")) for each in before.tasks}
-        known = {f"registration:{env}": None for env in envs if ":" not in env} | known
-        found = {}
-        for task in with_code:
-            code = self._uses.code_of(*task.uses).items()
-            if edited := [name for name, value in code if known.get(plain(name), value) != value]:
-                found[task.id] = reason(edited)
-        return found
 
     def accept(
         self, stage: str, records: Mapping[str, Record], fresh: Collection[str], *, remote: bool
@@ -171,14 +188,6 @@ class Reuse:
     def dependencies(self, stage: str) -> Json:
         """For the stage's record."""
         return dict(sorted(self._of_stage[stage].items()))
-
-
-def explanations(changes: Mapping[str, str]) -> list[str]:
-    """A sentence for each reason in `Settled.changes`."""
-    return [
-        f"{count:,} {'is' if count == 1 else 'are'} new, since {why}."
-        for why, count in Counter(changes.values()).items()
-    ]
 
 
 def _first_snapshot(experiment: Experiment, store: Store) -> Snapshot:
@@ -259,9 +268,11 @@ def _moved_on(identifier: str, changed: Json) -> str:
     return identify({"after": identifier, "changed": plain(name), "to": value})
 
 
-def _moved_task(task: Task, changed: Json) -> Task:
-    ids = {each: _moved_on(each, changed) for each in (task.id, task.resumes_as)}
+def _ids(task: Task) -> set[str]:
+    return {task.id, task.resumes_as}
 
+
+def _renamed(task: Task, ids: Mapping[str, str]) -> Task:
     def moved(values: Json) -> Json:
         return {
             key: ids[each] for key, each in values.items() if isinstance(each, str) and each in ids

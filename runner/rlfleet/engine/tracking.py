@@ -6,11 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlfleet.dependencies import values
-from rlfleet.dependencies.recording import Recording, recording
+from rlfleet.dependencies.modules import traces
+from rlfleet.dependencies.recording import Recording, include, recording
 from rlfleet.dependencies.trace import NATIVE_SUFFIXES
+from rlfleet.engine.reasons import reason
 from rlfleet.envs.spec import EnvSpec
-from rlfleet.errors import RlfleetError
-from rlfleet.hashing import canonical_json
+from rlfleet.errors import InputError, RlfleetError
+from rlfleet.hashing import canonical_json, identify
 from rlfleet.settings import Json
 from rlfleet.stages.tasks import Task
 from rlfleet.stages.uses import is_built_in, load
@@ -70,6 +72,21 @@ def _named_files(arguments: object) -> Iterator[str]:
             yield from [arguments] if Path(arguments).is_file() else []
 
 
+def note_results(store: Store, experiment: str, stage: str) -> None:
+    """For when the user's code, in a task, reads what a stage has yielded."""
+    name = f"results:{canonical_json([experiment, stage, store.url])}"
+    if traces:
+        include({name: _results_digest(name)})
+
+
+def _results_digest(name: str) -> str | None:
+    experiment, stage, url = json.loads(name.partition(":")[2])
+    with suppress(InputError):
+        if record := Store.open(url).experiments.open(experiment).stage(stage):
+            return identify([sorted(each.task for each in record.tasks), bool(record.table)])
+    return None
+
+
 def changes_in(recorded: Sequence[Json]) -> list[Json]:
     """For each record of dependencies, the present values of those that have changed."""
     from rlfleet.envs.probe import departure
@@ -78,7 +95,9 @@ def changes_in(recorded: Sequence[Json]) -> list[Json]:
     found = []
     for each in recorded:
         probes = {name: value for name, value in each.items() if name.startswith("probe:")}
-        changed = values.changes({name: each[name] for name in each if name not in probes})
+        results = {name: _results_digest(name) for name in each if name.startswith("results:")}
+        changed = values.changes({n: each[n] for n in each if n not in probes and n not in results})
+        changed |= {name: value for name, value in results.items() if value != each[name]}
         for name, behaviour in () if changed else probes.items():
             if (key := canonical_json([name, behaviour])) not in departures:
                 with recording():
@@ -86,30 +105,6 @@ def changes_in(recorded: Sequence[Json]) -> list[Json]:
             changed |= {name: departures[key]} if departures[key] else {}
         found.append(changed)
     return found
-
-
-def reason(names: Sequence[str]) -> str:
-    """Such as `the module toy and the variable SCALE changed`."""
-    *others, last = dict.fromkeys(map(_in_words, names))
-    if len(others) > 3:
-        others, last = others[:3], f"{len(others) - 2} more"
-    return f"{', '.join(others)}{' and ' if others else ''}{last} changed"
-
-
-def _in_words(name: str) -> str:
-    kind, _, subject = values.plain(name).partition(":")
-    match kind:
-        case "probe":
-            return f"what {_probed(name).id} does"
-        case "registration":
-            return f"the registration of {subject}"
-        case "folder":
-            return f"the list of files {subject.removeprefix('<code>/')}"
-        case "package":
-            return f"the version of {subject}"
-        case "object":
-            return subject
-    return f"the {kind} {subject.removeprefix('<code>/')}"
 
 
 def _probed(name: str) -> EnvSpec:

@@ -52,7 +52,7 @@ def load(part: Part, record: Recording) -> Json:
 
     found: Json = {}
     if is_stock(part.id):
-        record.imports |= dict.fromkeys(stock_modules(part))
+        record.uses(*stock_modules(part))
     elif part.id in ENVIRONMENTS.names() or re.fullmatch(r"[\w.]+:[\w.]+", part.id):
         found |= _load_reference(ENVIRONMENTS.reference(part.id), record)
     else:
@@ -61,7 +61,7 @@ def load(part: Part, record: Recording) -> Json:
         if wrapper.id not in WRAPPERS.built_in:
             found |= _load_reference(WRAPPERS.reference(wrapper.id), record)
         elif not wrapper.id.startswith("rlfleet/"):
-            record.imports["gymnasium.wrappers"] = None
+            record.uses("gymnasium.wrappers")
     return found
 
 
@@ -93,19 +93,20 @@ def _load_reference(reference: str, record: Recording) -> Json:
 def _load_registered(name: str, record: Recording) -> Json:
     import gymnasium
 
+    def provide(module: str) -> None:
+        importlib.import_module(module)
+        record.provided_by(module)
+
     registrar, _, name = name.rpartition(":")
-    # Importing the module that makes it may register it anew.
-    for module in filter(None, [registrar]):
-        importlib.import_module(module)
-        record.provided_by(module)
+    if registrar:
+        provide(registrar)
     for module in _modules_of(getattr(gymnasium.registry.get(name), "entry_point", None)):
-        importlib.import_module(module)
-        record.provided_by(module)
+        provide(module)  # which may register it anew
     if (entry := gymnasium.registry.get(name)) is None:
         return {}
-    described = vars(entry) | {"entry_point": reference_to(entry.entry_point)}
-    keys = "entry_point", "kwargs", "max_episode_steps", "additional_wrappers"
-    return {f"registration:{name}": _load_object([described[key] for key in keys], record)}
+    maker, limit = reference_to(entry.entry_point), entry.max_episode_steps
+    described = [maker, entry.kwargs, limit, entry.additional_wrappers]
+    return {f"registration:{name}": _load_object(described, record)}
 
 
 def _load_object(target: object, record: Recording) -> str:
@@ -113,7 +114,7 @@ def _load_object(target: object, record: Recording) -> str:
     for module in sorted(modules):
         with suppress(ImportError):
             importlib.import_module(module)
-            record.imports[module] = None
+            record.uses(module)
     return digest
 
 

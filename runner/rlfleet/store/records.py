@@ -113,6 +113,8 @@ class Planned(Stored):
     """The columns that the experiment adds to each row of this task."""
     resumes_as: str | None = None
     """The id under which its resume points are kept, if that is not its own."""
+    first_id: str | None = None
+    """The id that it had, before it moved on from results that no longer held."""
 
 
 class StageRecord(Stored):

@@ -65,7 +65,7 @@ def _rows(plan: "StagePlan") -> list[Json]:
 
 
 def _summary(plan: "StagePlan") -> str:
-    from rlfleet.engine.reuse import explanations
+    from rlfleet.engine.reasons import explanations
 
     if plan.waits_for:
         return f"planned once '{plan.waits_for}' has ended."
