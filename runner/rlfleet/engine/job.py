@@ -18,7 +18,8 @@ from rlfleet.engine.drain import delaying_the_drain
 from rlfleet.engine.overlap import current_stage, overlap, wait_until
 from rlfleet.engine.pool import InProcess, Pool
 from rlfleet.engine.pulse import Pulse, Watcher
-from rlfleet.engine.reuse import Check, Reuse, explanations
+from rlfleet.engine.reasons import explanations
+from rlfleet.engine.reuse import Check, Reuse
 from rlfleet.engine.scheduler import Scheduler
 from rlfleet.engine.signals import StopRequest, keeping_handlers
 from rlfleet.engine.worker import progress_of
@@ -208,7 +209,12 @@ class _Job(BaseContext):
 
     def _record(self, stage: str, rows: list[Json] | None = None) -> None:
         planned = [
-            Planned(task=task, label=label, resumes_as=self._resumes_as.get(task))
+            Planned(
+                task=task,
+                label=label,
+                resumes_as=self._resumes_as.get(task),
+                first_id=self._reuse.first_ids.get(task),
+            )
             for task, label, _ in self._entries[stage]
         ]
         self._stored.record_stage(
