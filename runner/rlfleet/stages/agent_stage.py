@@ -24,7 +24,8 @@ class AgentStage(AgentChoice, Stage):
     deterministic: bool = True
     """Take the most likely actions, and not sampled ones."""
     metrics: tuple[str, ...] = ()
-    """Keys of the environment's `info` to sum over each episode."""
+    """Keys of the environment's `info` to sum over each episode. A success flag, such as
+    `is_success`, counts as it stands at the end."""
 
     plays_teams: ClassVar[bool] = False
 
@@ -40,6 +41,12 @@ class AgentStage(AgentChoice, Stage):
         envs = [self.env] if self.env else [breed.env for breed in breeds or ()]
         if scope.local and (team := self._unplayable(envs)):
             raise Mistake(f"{team.id} {_FOR_ONE_AGENT}", ("env" if self.env else "agents",))
+        if scope.local and self.env:
+            from rlfleet.envs.agent_view import check_wrappers_kept
+
+            with within("env"):
+                for breed in breeds or ():
+                    check_wrappers_kept(breed.env, self.env)
         return ()
 
     def _unplayable(self, envs: list[EnvSpec]) -> EnvSpec | None:
@@ -51,7 +58,7 @@ class AgentStage(AgentChoice, Stage):
         chosen = super().subjects(context)
         if team := self._unplayable([self.env or each.env for each in chosen]):
             raise InputError(f"{team.id} {_FOR_ONE_AGENT}")
-        return [_moved(each, self.env) for each in chosen] if self.env else chosen
+        return [_moved(each, self.env) for each in chosen]
 
     def play_id(self, context: Context, played: Subject | Scene) -> str:
         if isinstance(played, Scene):
@@ -60,6 +67,8 @@ class AgentStage(AgentChoice, Stage):
 
     def task_id(self, context: Context, *subjects: Subject, **more: object) -> str:
         """Hashes these settings and the weights read, but not how the agents were chosen."""
+        from rlfleet.envs.agent_view import revisions
+
         kind = type(self)
         built_in = kind.__module__.startswith("rlfleet.")
         chosen_by = ("agents", "checkpoints", "env")
@@ -68,11 +77,16 @@ class AgentStage(AgentChoice, Stage):
             "version": self.version,
             "settings": {k: v for k, v in self.changed().items() if k not in chosen_by},
             "subjects": [subject.identity for subject in subjects],
+            **revisions([subject.env for subject in subjects], self.metrics),
             **more,
         }
         own = [] if built_in else [f"{kind.__module__}:{kind.__name__}"]
         return context.scope.task_id(identity, uses=[*(each.env for each in subjects), *own])
 
 
-def _moved(subject: Subject, env: EnvSpec) -> Subject:
-    return replace(subject, env=env, label=moved(subject.label, env.changed()))
+def _moved(subject: Subject, to: EnvSpec | None) -> Subject:
+    from rlfleet.envs.agent_view import for_playing
+
+    env = for_playing(subject.env, to)
+    label = moved(subject.label, env.changed()) if to else subject.label
+    return replace(subject, env=env, label=label)

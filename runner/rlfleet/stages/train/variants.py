@@ -16,6 +16,7 @@ from rlfleet.hashing import canonical_json
 from rlfleet.registry import ALGORITHMS
 from rlfleet.settings import Json
 from rlfleet.stages.base import Breed, Scope
+from rlfleet.stages.train.environment import env_revisions, fit_to_env
 from rlfleet.stages.train.recipe import Recipe
 from rlfleet.stages.train.zoo import Tuned, tuned_for
 from rlfleet.stages.uses import Part
@@ -38,6 +39,7 @@ class Variant:
             "algorithm": self.algorithm,
             "version": self.settings.version,
             "params": self.settings.changed(),
+            **env_revisions(self.recipe, self.env, self.settings),
         }
 
     @cached_property
@@ -151,6 +153,10 @@ def make_variant(layers: Sequence[Layer], parent: Breed | None, scope: Scope) ->
         params = _overlaid(_overlaid(params, tuned.params if tuned else {}), recipe.params)
         with tuned.locating(recipe.params) if tuned else nullcontext(), within("params"):
             settings = model.parse(params)
+        if scope.local:
+            recipe, env, settings = fit_to_env(
+                recipe, env, settings, parent.env if parent else None
+            )
     return Variant(recipe, env, algorithm, settings, steps)
 
 
