@@ -290,6 +290,20 @@ def test_each_experiment_has_its_own_row_even_for_runs_that_they_share(store, ei
     assert {row["setting"] for row in ranking(either(store), "both")} == {*settings(store, "both")}
 
 
+def test_what_rlfleet_adds_to_an_environment_splits_no_ranking(store):
+    normalised = push() | {"wrappers": ["NormalizeReward"]}
+    agents = train(eval=EVAL | {"env": push()}, grid={"env": [push(), normalised]})
+    run(study(agents=agents, final=evaluate("agents", env=push())), store)
+    for stage in ("agents", "final"):
+        assert [row["task"] for row in ranking(store, stage)] == [push()["id"]] * 2
+        assert not any("Denormalize" in name for name in settings(store, stage))
+
+
+def test_a_value_that_is_the_default_is_named_as_written(store):
+    run(study(agents=train(seeds=1, grid={"policy_kwargs.net_arch": [[4], [64, 64]]})), store)
+    assert list(settings(store, "agents"))[1] == "ppo net_arch.pi=[64,64] net_arch.vf=[64,64]"
+
+
 def test_mutants_are_not_their_parents(store):
     mutants = {"mutate": {"agents": "agents", "std": 1, "children": 1, "episodes": 1}}
     run(study(agents=train(), mutants=mutants, both=evaluate(["agents", "mutants"])), store)

@@ -17,7 +17,8 @@ _MOST_TO_TELL_APART = 2  # past this many values, the name of the stage says it 
 
 def task_name(label: Json) -> str:
     """The environment, with any options."""
-    return f"{label.get('env') or ''} {spelled_out(label.get('env_options') or {})}".strip()
+    env = setting.env_of(label)
+    return f"{env.pop('id') or ''} {spelled_out(env)}".strip()
 
 
 def ranked_task_name(label: Json) -> str:
@@ -141,7 +142,8 @@ def _values(definition: Json, prefix: str = "") -> Json:
     """A setting as flat keys, in which the algorithm's own need no `params.` before them."""
     rest = dict(definition)
     params, parent = rest.pop("params", {}), rest.pop("parent", None)
-    values = dict(_leaves(params, prefix)) | dict(_leaves(rest.pop(setting.WRITTEN, {}), prefix))
+    leaves = [*_leaves(params, prefix), *_leaves(rest.pop(setting.WRITTEN, {}), prefix)]
+    values = {key: value for key, value in leaves if value != {}}  # a mapping of defaults
     if not prefix:
         rest.pop("algorithm", None)  # the name begins with it
     return (

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 ALL_TASKS = "All tasks"
 _MOST_NAMED = 3
+_FEWEST_FOR_A_VERDICT = 4  # of 3 against 3, one deal in ten sets them wholly apart
 
 
 def ranking_rows(standings: Standings) -> list[Json]:
@@ -88,6 +89,8 @@ def _outcome(standings: Standings) -> Iterator[str]:
             f"It is better than {plural(beaten, 'other setting')}, but these" if beaten else "These"
         )
         yield f"{better} seeds do not tell it apart from {_listed(open_)}."
+        if len(tasks) == 1 and tested[0].first.seeds < _FEWEST_FOR_A_VERDICT:
+            yield f"That takes at least {_FEWEST_FOR_A_VERDICT} seeds."
 
 
 def _first(standings: Standings, places: Sequence[Place], where: str, measure: str) -> str:

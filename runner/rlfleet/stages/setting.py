@@ -23,6 +23,9 @@ WEIGHT = "_weight"
 WRITTEN = "written"
 """In a setting, its `params` with the defaults that were spelt out. Only names use it."""
 
+_IDENTITY_ONLY = ("env", "env_revisions", "version")
+_OF_THE_AGENT = ("rlfleet/Denormalize", "rlfleet/Origin")  # added unasked, and no part of a task
+
 
 def columns(label: Json) -> Json:
     """A label or a row as users see it."""
@@ -51,7 +54,13 @@ def _deciding(definition: Json) -> Json:
 
 
 def env_of(label: Json) -> Json:
-    return {"id": label.get("env")} | dict(label.get("env_options") or {})
+    return _as_written({"id": label.get("env")} | dict(label.get("env_options") or {}))
+
+
+def _as_written(env: Json) -> Json:
+    wrappers = [each for each in env.get("wrappers", ()) if each["id"] not in _OF_THE_AGENT]
+    rest = {key: value for key, value in env.items() if key not in ("wrappers", "without")}
+    return rest | ({"wrappers": wrappers} if wrappers else {})
 
 
 def env_columns(env: Json) -> Json:
@@ -70,7 +79,7 @@ def task_and_setting(label: Json) -> tuple[str, str]:
 
 def of_run(label: Json, identity: Json, recipe: "Recipe", parent: Json | None) -> Json:
     """A run's label with its setting. `recipe` is as written, and `parent` from `as_parent`."""
-    setting = {key: value for key, value in identity.items() if key not in ("env", "version")}
+    setting = {key: value for key, value in identity.items() if key not in _IDENTITY_ONLY}
     if recipe.params_from or parent:
         # What comes from a Zoo file or a parent may differ by environment, and follows from them.
         setting |= {"params": recipe.params, "steps": recipe.steps, "parent": parent}
@@ -80,7 +89,7 @@ def of_run(label: Json, identity: Json, recipe: "Recipe", parent: Json | None) -
         setting[WRITTEN] = label["params"]
     if "env" in setting.get("eval", ()):
         setting |= {"eval": dict(setting["eval"]), "trained_on": env_of(label)}
-        label = label | {"eval_env": setting["eval"].pop("env")}
+        label = label | {"eval_env": _as_written(setting["eval"].pop("env"))}
     return label | {SETTING: {key: value for key, value in setting.items() if value}}
 
 
