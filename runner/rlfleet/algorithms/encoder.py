@@ -18,7 +18,7 @@ class Encoder:
 
     def __init__(self, blueprint: Blueprint, name: str = "cnn", *, plain: bool = False) -> None:
         leaves, features = blueprint.observation.leaves(), blueprint.cnn_features or 0
-        self._sizes = [leaf.size for leaf in leaves]
+        self._leaves, self._sizes = leaves, [leaf.size for leaf in leaves]
         self.networks = {
             index: Cnn(f"{name}.{index}" if len(leaves) > 1 else name, picture, features, plain)
             for index, leaf in enumerate(leaves)
@@ -38,5 +38,7 @@ class Encoder:
             return inputs
         parts = list(inputs.split(self._sizes, dim=2))
         for index, network in self.networks.items():
+            if (leaf := self._leaves[index]).stacks_channels_last:
+                parts[index] = parts[index].unflatten(2, leaf.shape).movedim(5, 3).flatten(2)
             parts[index] = network(weights, parts[index])
         return torch.cat(parts, dim=2)

@@ -66,7 +66,7 @@ class OffPolicy(Learner[S]):
         self._hindsight = None
         if goals := settings.hindsight:
             streams = cohort.streams("goals")
-            self._hindsight = Hindsight(cohort.env, spaces.observation, goals, streams)
+            self._hindsight = Hindsight(cohort.env, spaces.observation, goals, streams, self.buffer)
         self._updates = np.zeros(len(cohort), np.int64)
         self._acted: tuple[Array, Array]
 
@@ -116,6 +116,8 @@ class OffPolicy(Learner[S]):
         self.normaliser.update(transition)
         self.buffer.add(*self._acted, transition)
         self.sampler.admit()
+        if self._hindsight:
+            self._hindsight.observe(transition)
 
     def learn(self) -> Scalars:
         too_early = self.collected <= self.settings.learning_starts
@@ -134,7 +136,7 @@ class OffPolicy(Learner[S]):
         places, weights = self.sampler.draw(size, 1 - self.remaining)
         experience = self.buffer.experience(places)
         if self._hindsight:
-            self._hindsight.relabel(self.buffer, places, experience)
+            self._hindsight.relabel(places, experience)
         return Sample(
             inputs=self.inputs(experience.observations),
             actions=tensor(experience.actions),
@@ -159,7 +161,7 @@ class OffPolicy(Learner[S]):
             trainable.reset_target(member)
 
     def journals(self) -> Mapping[str, Journal]:
-        return {"replay": self.buffer}
+        return {"replay": self.buffer, **(self._hindsight.journals() if self._hindsight else {})}
 
     def parts(self) -> Parts:
         return {

@@ -55,7 +55,7 @@ class Policy:
             centred = observations - statistics[OBSERVATION_MEAN][:, None]
             return (centred / statistics[OBSERVATION_STD][:, None]).clamp(-limit, limit)
         if self._divisors is None:
-            return observations
+            return observations.float()  # an older agent may not know its bytes for an image
         return observations / self._divisors.to(observations.device)
 
     def distribution(self, weights: Weights, inputs: Tensor) -> Distribution:
@@ -109,7 +109,10 @@ def _pixel_divisors(blueprint: Blueprint) -> Tensor | None:
     leaves, white = blueprint.observation.leaves(), 255.0 if blueprint.scale_images else 1.0
     if not any(leaf.is_image for leaf in leaves):
         return None
-    return torch.cat([torch.full([leaf.size], white if leaf.is_image else 1.0) for leaf in leaves])
+    divisors = [white if leaf.is_image and not leaf.unscaled else 1.0 for leaf in leaves]
+    return torch.cat(
+        [torch.full([leaf.size], by) for leaf, by in zip(leaves, divisors, strict=True)]
+    )
 
 
 class Agents(NamedTuple):

@@ -98,6 +98,8 @@ def _named_leaves(space: Space, name: str) -> Iterator[tuple[str, Space]]:
 
 
 def _input_type(leaf: Space) -> torch.dtype:
+    if leaf.origin:
+        return torch.int64 if "int" in leaf.dtype else torch.float64
     if leaf.kind == "box":
         return torch.uint8 if leaf.dtype == "uint8" else torch.float32
     return torch.int64 if leaf.kind == "discrete" else torch.int8
@@ -105,6 +107,8 @@ def _input_type(leaf: Space) -> torch.dtype:
 
 def _flattened(leaf: Space, batch: Tensor) -> Tensor:
     """As `Space.flatten`."""
+    if leaf.origin:
+        return (batch.reshape(-1, leaf.size) - torch.tensor(leaf.origin)).float()
     if leaf.kind != "discrete":
         return batch.reshape(-1, leaf.size).float()
     entries = zip(
@@ -134,7 +138,12 @@ def _shaped(leaf: Space, flat: Tensor) -> Tensor:
     """As `Space.action`."""
     if leaf.kind == "discrete":
         flat = flat.long() + torch.tensor(leaf.starts)
+        flat = flat.to(getattr(torch, leaf.dtype)) if "int" in leaf.dtype else flat
+    elif leaf.has_fine_bounds and leaf.dtype == "float64":
+        low, high = (torch.tensor(each, dtype=torch.float64) for each in leaf.exact_bounds)
+        flat = flat.double().maximum(low).minimum(high)
     else:
+        flat = flat.round() if leaf.rounded else flat
         flat = flat.to(getattr(torch, leaf.dtype) if leaf.kind == "box" else torch.int8)
     return flat.reshape(-1, *leaf.shape)
 

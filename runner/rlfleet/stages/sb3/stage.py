@@ -72,7 +72,7 @@ class Import(Stage):
         from rlfleet.stages.sb3.normalization import read_normalization
         from rlfleet.stages.sb3.params import translate
 
-        spaces, normalization = spaces_of(self.env), None
+        spaces, normalization = spaces_of(self.env).as_given(), None
         identity = {"stage": "Import", "version": self.version, "env": self.env.changed()}
         with self._reading("files", index, scope) as content:
             archive, identity["file"] = Archive.open(content), sha256(content)
