@@ -2,12 +2,15 @@
 
 import functools
 import importlib
+import os
+import signal
 from pathlib import Path
 
 import pytest
 
 from rlfleet.engine.planning import plan_experiment
 from rlfleet.launch import load_here
+from rlfleet.stages.tasks import Interrupted
 from rlfleet.stages.train import training as loop
 from rlfleet.store import Store
 from tests.support.studies import fingerprints, run, study
@@ -57,7 +60,7 @@ class Killed(BaseException):
 
 
 @every_case
-def test_a_run_killed_twice_ends_as_an_undisturbed_one(name, store, undisturbed, monkeypatch):
+def test_a_run_killed_twice_and_stopped_ends_as_an_undisturbed_one(name, store, undisturbed, monkeypatch):
     expected = undisturbed(name)
     save = loop._Training._save
 
@@ -72,5 +75,16 @@ def test_a_run_killed_twice_ends_as_an_undisturbed_one(name, store, undisturbed,
             with pytest.raises(Killed):
                 run(spec(name), store)
     assert Store.open(store).tasks.resume_steps(expected)
+    judge = loop._Training._judge
+
+    def stop_at_the_end(self, due):  # so that the last job finishes without another iteration
+        if due.any() and self._durations:
+            os.kill(os.getpid(), signal.SIGTERM)
+            raise Interrupted
+        return judge(self, due)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop._Training, "_judge", stop_at_the_end)
+        run(spec(name), store)
     run(spec(name), store)
     assert fingerprints(store) == expected

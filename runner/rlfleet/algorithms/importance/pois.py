@@ -16,7 +16,7 @@ from rlfleet.algorithms.policy import Policy
 from rlfleet.algorithms.settings.pois import POISSettings
 from rlfleet.errors import RlfleetError
 from rlfleet.nets.distributions import Distribution, Gaussian
-from rlfleet.state import Array, Parts, State
+from rlfleet.state import Array, Parts, State, nested, under
 
 Comparison = Callable[[Tensor], tuple[Tensor, Tensor]]
 
@@ -46,43 +46,39 @@ class POIS(Episodic[POISSettings]):
         self.vectors = np.stack([self.layout.vector(each) for each in initial])
         spreads = np.array([[each.log_std_init] for each in cohort.settings], np.float64)
         self._log_std = spreads.repeat(self.layout.size if self._by_parameter else 0, axis=1)
-        self._last: list[tuple[LowerBound, Tensor]] = []
+        self._batches: list[State] = [{} for _ in cohort.seeds]  # each member's last, for `tables`
 
     def iterate(self) -> Scalars:
         explore = self._explore_parameters if self._by_parameter else self._explore_actions
-        returns, comparisons = explore()
-        self._last = [
-            (self._bound(member, returns[member], compare), self._theta(member))
-            for member, compare in enumerate(comparisons)
+        returns, samples = explore()
+        self._batches = [
+            own | {"returns": returns[member], "behaviour": self._theta(member).numpy()}
+            for member, own in enumerate(samples)
         ]
         return by_name([self._improve(member) for member in range(len(self.cohort))])
 
     def _theta(self, member: int) -> Tensor:
         return torch.from_numpy(np.concatenate([self.vectors[member], self._log_std[member]]))
 
-    def _explore_parameters(self) -> tuple[Array, list[Comparison]]:
+    def _explore_parameters(self) -> tuple[Array, list[State]]:
         noise = self.random.normal(self.settings.n_episodes, self.layout.size)
         drawn = self.vectors[:, None] + np.exp(self._log_std)[:, None] * noise
-        comparisons = [
-            compare_hyperpolicies(self._theta(member), torch.from_numpy(samples))
-            for member, samples in enumerate(drawn)
-        ]
-        return self.collect(drawn, self.settings.n_episodes), comparisons
+        return self.collect(drawn, self.settings.n_episodes), [{"samples": own} for own in drawn]
 
-    def _explore_actions(self) -> tuple[Array, list[Comparison]]:
+    def _explore_actions(self) -> tuple[Array, list[State]]:
         moments: list[Moment] = []
         returns = self.collect(self.vectors, self.settings.n_episodes, moments.append)
         members, episodes, observations, actions = (
             np.concatenate([getattr(moment, name) for moment in moments])
             for name in ("members", "episodes", "observations", "samples")
         )
-        comparisons = []
+        steps = {"episodes": episodes, "observations": observations, "actions": actions}
+        samples = []
         for member in range(len(self.cohort)):
             own = np.flatnonzero(members == member)
             own = own[np.argsort(episodes[own], kind="stable")]
-            steps = (torch.from_numpy(each[own]) for each in (episodes, observations, actions))
-            comparisons.append(self._compare_policies(self._theta(member), *steps))
-        return returns, comparisons
+            samples.append({name: each[own] for name, each in steps.items()})
+        return returns, samples
 
     def _compare_policies(
         self, behaviour: Tensor, episodes: Tensor, observations: Tensor, actions: Tensor
@@ -107,14 +103,22 @@ class POIS(Episodic[POISSettings]):
 
         return compare
 
-    def _bound(self, member: int, returns: Array, compare: Comparison) -> LowerBound:
-        settings = self.cohort.settings[member]
+    def _bound(self, member: int) -> tuple[LowerBound, Tensor]:
+        """That of the last batch, and the θ which drew it."""
+        settings, returns = self.cohort.settings[member], self._batches[member]["returns"]
+        batch = {name: torch.from_numpy(each) for name, each in self._batches[member].items()}
+        behaviour = batch["behaviour"]
+        if self._by_parameter:
+            compare = compare_hyperpolicies(behaviour, batch["samples"])
+        else:
+            steps = batch["episodes"], batch["observations"], batch["actions"]
+            compare = self._compare_policies(behaviour, *steps)
         centred = returns - returns.mean() if settings.center_returns else returns
         self_normalised = (
             self._by_parameter if settings.self_normalize is None else settings.self_normalize
         )
         largest = settings.return_bound or float(np.abs(centred).max())
-        return LowerBound(
+        bound = LowerBound(
             compare,
             torch.from_numpy(centred),
             largest,
@@ -122,9 +126,10 @@ class POIS(Episodic[POISSettings]):
             self_normalised,
             settings.use_ess,
         )
+        return bound, behaviour
 
     def _improve(self, member: int) -> dict[str, float]:
-        bound, behaviour = self._last[member]
+        bound, behaviour = self._bound(member)
         steps = self.settings.offline_steps or (100 if self._by_parameter else 10)
         natural = self._by_parameter and self.settings.natural_gradient
         theta, taken = ascend(bound, behaviour, steps, _inverse_fisher if natural else None)
@@ -140,7 +145,7 @@ class POIS(Episodic[POISSettings]):
 
     def tables(self, member: int) -> Mapping[str, State]:
         """The last batch's bound around its behaviour, along the first one or two weights."""
-        bound, behaviour = self._last[member]
+        bound, behaviour = self._bound(member)
         axes = min(2, self.policy.blueprint.observation.size)
         reach = max(2 * float((self._theta(member) - behaviour)[:axes].abs().max()), 0.05)
         line = torch.linspace(-reach, reach, _PLOT_POINTS[axes], dtype=torch.float64)
@@ -163,6 +168,13 @@ class POIS(Episodic[POISSettings]):
 
     def parts(self) -> Parts:
         return {**super().parts(), "log_std": self._log_std}
+
+    def save(self, member: int) -> State:
+        return super().save(member) | nested("batch", self._batches[member])
+
+    def load(self, member: int, state: State) -> None:
+        super().load(member, state)
+        self._batches[member] = under("batch", state)
 
 
 def compare_hyperpolicies(behaviour: Tensor, samples: Tensor) -> Comparison:
