@@ -54,7 +54,9 @@ COPY --from=lists /lists/slim.txt /lists/others.txt /usr/local/share/rlfleet/lis
 RUN --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=secret,id=ca \
     cd /usr/local/share/rlfleet/lists && python -m pip install -c others.txt -r slim.txt
 COPY --from=wheel /wheel /usr/local/share/rlfleet
-RUN python -m pip install --no-deps --no-index /usr/local/share/rlfleet/*.whl
+# Python's own image has no bytecode for the standard library, and a read-only root can keep none.
+RUN python -m pip install --no-deps --no-index /usr/local/share/rlfleet/*.whl \
+    && python -m compileall -qx 'site-packages|/tests?/' "$(python -c 'import os; print(os.path.dirname(os.__file__))')"
 ENV HOME=/home/rlfleet XDG_CACHE_HOME=/tmp/cache
 USER 10001:10001
 WORKDIR /home/rlfleet
@@ -91,6 +93,7 @@ COPY --from=lists /lists/for-specs.txt /usr/local/share/rlfleet/constraints.txt
 COPY --from=wheel /wheel /usr/local/share/rlfleet
 # With `env python`, the command sees the environment that Ray builds for a spec's `pip`.
 RUN python -m pip install --no-deps --no-index /usr/local/share/rlfleet/*.whl \
+    && python -m compileall -qx 'site-packages|/tests?/' "$(python -c 'import os; print(os.path.dirname(os.__file__))')" \
     && sed -i '1c #!/usr/bin/env python' "$(command -v rlfleet)"
 # Torch would otherwise compile some of its CUDA kernels with Triton, in every new pod.
 ENV TORCH_DISABLE_NATIVE_JIT=1 \
