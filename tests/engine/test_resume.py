@@ -89,9 +89,7 @@ def test_only_the_last_two_resume_points_are_kept(store, monkeypatch):
     assert not list(Path(store).glob("resume/*/*/128-*"))
 
 
-@pytest.mark.parametrize(
-    "victim", ["resume/*/*/256-state*", "points/*/*256-*", "files/*/*/*-256.*"]
-)
+@pytest.mark.parametrize("victim", ["points/*/*256-*", "files/*/*/*-256.*"])
 def test_a_damaged_point_gives_way_to_the_one_before(
     store, undisturbed, monkeypatch, caplog, victim
 ):

@@ -4,7 +4,6 @@ One that the study's end forestalls returns `MISSED`, and is tried again on the 
 """
 
 import functools
-import json
 import os
 import signal
 import time
@@ -99,10 +98,10 @@ def damage_newest(rig, random):
     backend = Store.open(rig.store).backend
     if not (saved := sorted(rig.saved_steps())):
         return MISSED
-    point = json.loads(backend.get(backend.keys(f"points/{random.choice(saved)}")[-1]))
-    files = list(point["files"].values())
-    files += [agent["checkpoints"][-1]["file"] for agent in point["agents"] if agent["checkpoints"]]
-    key = random.choice(files)["key"]
+    task = random.choice(saved)
+    point = next(Store.open(rig.store).tasks.resume_points(task))
+    keys = [file.key for file in point.all_files()]
+    key = random.choice([backend.keys(f"points/{task}")[-1], *keys[-2:]])
     backend.put(key, (backend.get(key) or b"")[:100])
     return None
 

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import rlfleet
 from rlfleet.store import Store
+from rlfleet.store.records import stamp
 from rlfleet.store.reports import leave_report
-from tests.support.invented import invent, label, seeds
+from tests.support.invented import beat, invent, label, seeds
 from tests.support.studies import command, entries, fingerprints, run, study, training
-from tests.support.upkeep import assert_whole, interrupt, keys, succeeds
+from tests.support.upkeep import age, assert_whole, interrupt, keys, succeeds
 
 RESUMABLE = study(agents=training(checkpoint_every=64))
 
@@ -47,3 +48,25 @@ def test_pull_leaves_out_a_damaged_result_and_says_so(store, tmp_path):
     finished = command("pull", "study", "--store", store, "--output", tmp_path / "copy")
     assert (finished.status, "checksum" in finished.stderr) == (1, True)
     assert sum(bool(entry.record) for entry in entries(tmp_path / "copy")) == 1
+
+
+def test_pull_says_so_of_a_damaged_record_too(store, tmp_path):
+    invent(store, seeds([1]))
+    (record := next(Path(store).glob("results/*/*"))).write_text("{")
+    finished = command("pull", "study", "--store", store, "--output", tmp_path / "copy")
+    assert (finished.status, record.name in finished.stderr) == (1, True)
+
+
+def test_every_jobs_heartbeat_and_log_lasts_as_long_as_the_experiment(store, tmp_path):
+    experiment, copy = invent(store, seeds([1])), tmp_path / "copy"
+    beats = [beat(experiment, {}, state) for state in ("interrupted", "done")]
+    backend, log = Store.open(store).backend, f"logs/study/{stamp()}/000000.log"
+    for text in (b"begun", b"begun and ended"):
+        backend.put(log, text)
+        age(store)
+        succeeds("gc", "--store", store)
+        succeeds("pull", "study", "--store", store, "--output", copy)
+        assert (copy / log).read_bytes() == text
+    assert Store.open(copy).experiments.open("study").heartbeats() == beats
+    succeeds("delete", "study", "--store", store)
+    assert backend.keys_in(["jobs", "logs"]) == []

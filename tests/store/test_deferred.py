@@ -60,3 +60,25 @@ def test_a_large_write_is_not_left_waiting_in_memory():
     slow.gate.set()
     deferred.put("replay", bytes(17 << 20))
     assert "replay" in slow.objects
+
+
+def test_the_limit_on_what_waits_is_shared_by_all_writers(monkeypatch):
+    monkeypatch.setattr("rlfleet.store.deferred.MOST_BYTES_WAITING", 10)
+    slow, quick = Gated(), Gated()
+    Deferred(slow).put("first", bytes(8))
+    threading.Timer(0.05, quick.gate.set).start()
+    Deferred(quick).put("second", bytes(8))
+    arrived = list(quick.objects)
+    slow.gate.set()
+    assert arrived == ["second"]
+
+
+def test_deletes_that_wait_can_be_skipped():
+    deferred = Deferred(slow := Gated())
+    deferred.put("old", b"")
+    deferred.delete(["old"])
+    deferred.put("new", b"")
+    deferred.skip_deletes()
+    slow.gate.set()
+    deferred.flush()
+    assert list(slow.objects) == ["old", "new"]

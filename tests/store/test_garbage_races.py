@@ -1,6 +1,7 @@
 """`gc` beside running jobs and other `gc`s, and cut short."""
 
 import shutil
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,10 +11,12 @@ import pytest
 from rlfleet.errors import StoreError
 from rlfleet.hashing import sha256
 from rlfleet.store import Store
+from rlfleet.store.deleting import delete_experiment
 from rlfleet.store.folder import Folder
 from rlfleet.store.garbage import collect_garbage
 from rlfleet.store.notices import NOTICE_SECONDS
-from rlfleet.store.records import Record
+from rlfleet.store.records import Record, stamp
+from rlfleet.store.references import References
 from tests.support.invented import beat, invent, label, publish, seeds
 from tests.support.programs import wait_for
 from tests.support.studies import command
@@ -161,3 +164,92 @@ def test_a_snapshot_and_an_input_that_are_wanted_again_during_gc_survive(
         each.result()
     assert opened.experiments.open("study").snapshot == snapshot
     assert opened.read_input(sha256(b"queued")) == b"queued"
+
+
+@pytest.mark.parametrize(
+    "moment", ["before the notice", "before the records go", "before the files go"]
+)
+def test_a_pull_into_a_store_during_its_gc_loses_nothing(store, tmp_path, monkeypatch, moment):
+    invent(source := tmp_path / "source", seeds([1, 2]))
+    pull = ["pull", "study", "--store", source, "--output", store]
+    succeeds(*pull)
+    succeeds("delete", "study", "--store", store)
+    backend, pulls, waits = Store.open(store).backend, [], threading.Event()
+    step, folder = {
+        "before the notice": ("put", "notices/"),
+        "before the records go": ("delete", "results/"),
+        "before the files go": ("delete", "files/"),
+    }[moment]
+    go_on = getattr(backend, step)
+
+    def overtaken(what, *data):
+        if not pulls and folder in str(what):
+            pulls.append(ThreadPoolExecutor().submit(succeeds, *pull))
+            wait_for(lambda: waits.is_set() or pulls[0].done(), "the pull to end, or to wait")
+        go_on(what, *data)
+
+    monkeypatch.setattr("rlfleet.store.notices.log.warning", lambda *_: waits.set())
+    monkeypatch.setattr(backend, step, overtaken)
+    collect_garbage(backend)
+    pulls[0].result()
+    assert_whole(store)
+
+
+def test_a_pull_mends_what_a_gc_that_began_later_took_from_it(store, tmp_path, monkeypatch):
+    """An old copy that was cut short left files, which no record names."""
+    invent(source := tmp_path / "source", seeds([1]))
+    Store.open(store, create=True)
+    shutil.copytree(source / "files", Path(store, "files"))
+    age(store)
+    put, freed = Folder.put, []
+
+    def put_after_gc(self, key, data):
+        if key.startswith("results/") and not freed:
+            freed.extend(collect_garbage(self))
+        put(self, key, data)
+
+    monkeypatch.setattr(Folder, "put", put_after_gc)
+    succeeds("pull", "study", "--store", source, "--output", store)
+    assert freed
+    assert_whole(store)
+
+
+def test_a_pull_of_what_is_deleted_meanwhile_fails(store, tmp_path, monkeypatch):
+    invent(store, seeds([1]))
+    stages = References.stages
+
+    def stages_and_then_nothing(self, keys):
+        found = stages(self, keys)
+        monkeypatch.setattr(References, "stages", stages)
+        delete_experiment(Store.open(store), "study")
+        collect_garbage(Store.open(store).backend)
+        return found
+
+    monkeypatch.setattr(References, "stages", stages_and_then_nothing)
+    assert command("pull", "study", "--store", store, "--output", tmp_path / "copy").status == 1
+
+
+@pytest.mark.parametrize("damage", [b"", b"{", b'{"keys": 3}', b"\xff\0"])
+def test_a_damaged_notice_stops_no_job_and_gc_clears_it(store, damage):
+    invent(store, seeds([1]))
+    opened, task = Store.open(store), label(0)["run"]
+    opened.backend.put(f"notices/{stamp()}.json", damage)
+    publish(store, [], name="another")
+    assert task in opened.tasks.finished([task])
+    succeeds("gc", "--store", store)
+    assert opened.backend.keys("notices") == []
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_text("{")])
+def test_a_gc_whose_notice_no_job_can_read_frees_nothing(store, harm):
+    experiment, job = orphans_and_a_live_job(store)
+    before = keys(store)
+
+    def pause():
+        for notice in Path(store).glob("notices/*"):
+            harm(notice)
+        beat(experiment, {}, job=job)
+
+    with pytest.raises(StoreError, match="deleted or damaged"):
+        collect_garbage(Store.open(store).backend, pause=pause)
+    assert keys(store) == before

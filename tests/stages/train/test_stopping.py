@@ -147,11 +147,15 @@ def test_a_replay_buffer_is_uploaded_once_and_as_it_fills(store, tmp_path, monke
     assert fingerprints(store) == fingerprints(undisturbed)
 
 
-def test_a_large_state_is_a_file_of_its_own(store, tmp_path):
-    spec = study(agents=training(params={"policy_kwargs": {"net_arch": [128, 128]}}))
+def test_a_large_state_is_a_checked_file_of_its_own(store, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(loop, "_SLOW_SECONDS", 1e9)
+    wide = {"policy_kwargs": {"net_arch": [128, 128]}}
+    spec = study(agents=training(checkpoint_every=128, params=wide))
     with stopped_in(PPO, "learn", 3):
         run(spec, store)
-    assert len(list(Path(store).glob("resume/*/*/*-state.safetensors"))) == 1
+    (_, newest) = sorted(Path(store).glob("resume/*/*/*-state.safetensors"))
+    newest.write_bytes(b"rot")
     run(spec, store)
+    assert newest.name in caplog.text
     run(spec, undisturbed := tmp_path / "undisturbed")
     assert fingerprints(store) == fingerprints(undisturbed)
