@@ -4,9 +4,9 @@ from pathlib import Path
 
 import rlfleet
 from rlfleet.store import Store
-from rlfleet.store.records import stamp
+from rlfleet.store.records import Record, stamp
 from rlfleet.store.reports import leave_report
-from tests.support.invented import beat, invent, label, seeds
+from tests.support.invented import beat, invent, label, publish, seeds
 from tests.support.studies import command, entries, fingerprints, run, study, training
 from tests.support.upkeep import age, assert_whole, interrupt, keys, succeeds
 
@@ -70,3 +70,17 @@ def test_every_jobs_heartbeat_and_log_lasts_as_long_as_the_experiment(store, tmp
     assert Store.open(copy).experiments.open("study").heartbeats() == beats
     succeeds("delete", "study", "--store", store)
     assert backend.keys_in(["jobs", "logs"]) == []
+
+
+def test_pull_does_not_mix_results_of_one_task_that_read_other_data(store, tmp_path):
+    def finished(where, digest):
+        read = {"dependencies": {"file:prices.csv": digest, "probe:Shop-v0": str(where)}}
+        record = Record(task=label()["run"], status="done", provenance=read)
+        Store.open(where, create=True).tasks.conclude(record)
+        return where
+
+    publish(finished(store, "old"), [label()])
+    succeeds("pull", "study", "--store", store, "--output", finished(tmp_path / "same", "old"))
+    before = keys(other := finished(tmp_path / "other", "new"))
+    status, _, message = command("pull", "study", "--store", store, "--output", other)
+    assert (status, "file:prices.csv differs" in message, keys(other)) == (2, True, before)

@@ -39,6 +39,7 @@ def copy_experiment(source: Store, experiment: StoredExperiment, target: Store) 
     if source.url == target.url:
         raise InputError(f"{target.url} is the store that holds the experiment. Name another.")
     copier = _Copier(source, experiment, target)
+    copier.refuse_clashes()
     copier.copy_missing()
     copier.copy_changing()
     while copier.copy_missing():
@@ -89,6 +90,18 @@ class _Copier:
         ]
         others = read(f"{kind}/{task}" for kind in ("failures", "points") for task in unfinished)
         return {key: record for key, record in (results | others).items() if record}
+
+    def refuse_clashes(self) -> None:
+        """A task's id does not cover the data that it read, so two stores can differ under one."""
+        ours = {record.task: record for record in self._records.values()}
+        for task, theirs in self._target.tasks.latest(ours).items():
+            known = theirs.provenance.get("dependencies", {})
+            for name, value in ours[task].provenance.get("dependencies", {}).items():
+                if not name.startswith("probe:") and known.get(name, value) != value:
+                    raise InputError(
+                        f"{task} was computed from other inputs in {self._target.url} "
+                        f"({name} differs). Pull into another store."
+                    )
 
     def copy_missing(self) -> bool:
         """Returns whether anything was."""

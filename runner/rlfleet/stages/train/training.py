@@ -80,6 +80,7 @@ class _Training:
     def go_on(self, until: int | None) -> list[Ledger]:
         """Trains until a member ends, or up to iteration `until`. Returns the others, parked."""
         algorithm = self._algorithm
+        algorithm.check_agents()
         self._unless_stopped(self._enter)
         # A stop may have come between the last iteration and what fell due in it.
         ended = self._take_stock() if algorithm.iterations else set()
@@ -225,7 +226,9 @@ class _Training:
             verdict = verdicts.get(member)
             self._ledgers[member].note(self._algorithm, member, verdict, checkpoint[member])
 
-        in_parallel(note, sorted({*verdicts, *_members(checkpoint)}))
+        if due := sorted({*verdicts, *_members(checkpoint)}):
+            self._algorithm.check_agents()
+            in_parallel(note, due)
 
     def _save(self, due: Array) -> None:
         def save(member: int) -> None:
