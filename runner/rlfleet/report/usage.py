@@ -1,16 +1,13 @@
 """The CPU-hours and GPU-hours that went into an experiment's tasks, and what they cost."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
-from rlfleet.errors import DamagedError
 from rlfleet.report.blocks import Block, Table
 from rlfleet.report.status import StageStatus, Status, TaskStatus
 from rlfleet.settings import Json
 from rlfleet.store import Store
-from rlfleet.store.backend import in_parallel
 from rlfleet.store.experiments import StoredExperiment
-from rlfleet.store.records import Heartbeat, Usage
+from rlfleet.store.records import Usage
 
 
 class Spending:
@@ -19,7 +16,7 @@ class Spending:
     def __init__(self, store: Store, experiment: StoredExperiment) -> None:
         self.currency: str | None = None
         spent: dict[str, Usage] = {}
-        for heartbeat in _heartbeats(store, experiment):
+        for heartbeat in experiment.heartbeats():
             self.currency = heartbeat.currency or self.currency
             for by_task in heartbeat.usage.values():
                 for task, usage in by_task.items():
@@ -60,14 +57,3 @@ class Spending:
 
     def __bool__(self) -> bool:
         return any(usage.cpu_seconds for usage in self._spent.values())
-
-
-def _heartbeats(store: Store, experiment: StoredExperiment) -> list[Heartbeat]:
-    def read(key: str) -> Heartbeat | None:
-        with suppress(DamagedError):
-            return Heartbeat.decode(store.backend.get(key) or b"", key)
-        return None
-
-    every_snapshot = experiment.jobs_folder.rpartition("/")[0]
-    keys = [listed.key for listed in store.backend.documents(every_snapshot)]
-    return [heartbeat for heartbeat in in_parallel(read, keys) if heartbeat]

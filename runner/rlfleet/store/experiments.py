@@ -21,7 +21,7 @@ from pydantic_core import to_json
 from rlfleet.errors import DamagedError, InputError, suggest
 from rlfleet.hashing import sha256
 from rlfleet.settings import Json
-from rlfleet.store.backend import Backend, in_parallel
+from rlfleet.store.backend import Backend, Listed, in_parallel
 from rlfleet.store.files import read_file, write_file
 from rlfleet.store.notices import claim
 from rlfleet.store.records import (
@@ -200,15 +200,16 @@ class StoredExperiment:
         self._backend.put(f"{self.jobs_folder}/{heartbeat.job}.json", heartbeat.encode())
 
     def heartbeats(self) -> list[Heartbeat]:
-        """The last of each job, in the order in which they started. Damaged ones are left out."""
+        """The last of each job of any snapshot of this name, but for damaged ones."""
+        return self._heartbeats(self._backend.documents(self.jobs_folder.rpartition("/")[0]))
 
+    def _heartbeats(self, listing: list[Listed]) -> list[Heartbeat]:
         def read(key: str) -> Heartbeat | None:
             with suppress(DamagedError):
                 return _read(self._backend, Heartbeat, key)
             return None
 
-        keys = [listed.key for listed in self._backend.documents(self.jobs_folder)]
-        return [each for each in in_parallel(read, keys) if each]
+        return [each for each in in_parallel(read, [listed.key for listed in listing]) if each]
 
     def heartbeat(self) -> Heartbeat | None:
         """That of the job which last gave a sign of life, unless another has done its work."""
@@ -219,7 +220,7 @@ class StoredExperiment:
         found = _read(self._backend, Heartbeat, newest.key)
         if not found or len(listing) == 1 or not (found.lost or found.state == "interrupted"):
             return found
-        jobs = self.heartbeats() or [found]
+        jobs = self._heartbeats(listing) or [found]  # in the order in which they started
         finished = [each for each in jobs if each.state == "done"]
         if finished and all(in_parallel(self.has_ended, self.snapshot.stage_names)):
             return max(finished, key=lambda each: each.time)
