@@ -14,6 +14,7 @@ from rlfleet.algorithms.settings.base import algorithm_type
 from rlfleet.errors import MemberFault
 from rlfleet.stages.tasks import Interrupted, Workbench
 from rlfleet.stages.train.curve import ScalarMeans
+from rlfleet.stages.train.environment import members_at_once
 from rlfleet.stages.train.judge import Verdict, curve_columns, judge
 from rlfleet.stages.train.ledger import Ledger
 from rlfleet.stages.train.run import Run
@@ -37,11 +38,13 @@ def train(runs: Sequence[Run], bench: Workbench) -> None:
     waiting = [Ledger(run, bench) for run in runs]
     with bench.interruptible():
         in_parallel(Ledger.restore, waiting)
+        most = members_at_once(runs[0].variant.env, runs[0].variant.settings)
     while waiting:
         # A kill while saving leaves some runs a point behind. They catch up, and then all merge.
         behind, *further = sorted({ledger.iterations for ledger in waiting})
-        ledgers = [ledger for ledger in waiting if ledger.iterations == behind]
-        waiting = [ledger for ledger in waiting if ledger.iterations != behind]
+        ledgers = [ledger for ledger in waiting if ledger.iterations == behind][:most]
+        waiting = [ledger for ledger in waiting if ledger not in ledgers]
+        _save_copies(waiting)  # their turn may be long in coming
         try:
             with closing(_Training(ledgers, bench)) as training:
                 waiting += training.go_on(until=further[0] if further else None)
@@ -119,9 +122,7 @@ class _Training:
                 return work()
         except Interrupted:
             self._hurry()
-            in_parallel(Ledger.save_point, self._ledgers)
-            for ledger in self._ledgers:
-                ledger.flush()
+            _save_copies(self._ledgers)
             raise
 
     def _take_stock(self) -> set[int]:
@@ -268,6 +269,12 @@ class _Training:
                 elapsed=ledger.elapsed,
             )
         self._bench.report(progress)
+
+
+def _save_copies(ledgers: list[Ledger]) -> None:
+    in_parallel(Ledger.save_point, ledgers)
+    for ledger in ledgers:
+        ledger.flush()
 
 
 def _members(mask: Array) -> list[int]:
