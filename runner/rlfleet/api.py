@@ -37,7 +37,7 @@ def results(name: str, stage: str, store: Location = None) -> list[dict[str, Any
     """The rows of a stage's table: so far, if the stage has not ended."""
     from rlfleet.report.study import Study
 
-    opened = Store.open(store)
+    opened = _reading(store, name, stage)
     return Study(opened.experiments.open(name), opened).stage(stage).table()
 
 
@@ -53,7 +53,7 @@ def load_policy(
     from rlfleet.algorithms.predictor import Predictor
     from rlfleet.stages.loading import load_agents
 
-    opened = Store.open(store)
+    opened = _reading(store, name, stage)
     subject = find_subject(opened, name, stage, run, agent, checkpoint)
     return Predictor(load_agents(opened, [subject]))
 
@@ -63,6 +63,15 @@ def parallel_env(env_id: str, **kwargs: Any) -> Any:
     from rlfleet.envs.teams.parallel import BuiltInScene
 
     return BuiltInScene(env_id, **kwargs)
+
+
+def _reading(store: Location, name: str, stage: str) -> Store:
+    """If the caller is a task, it now depends on that stage."""
+    from rlfleet.engine.tracking import note_results
+
+    opened = Store.open(store)
+    note_results(opened, name, stage)
+    return opened
 
 
 def find_subject(

@@ -424,7 +424,7 @@ def test_a_moved_result_is_reused_once_the_old_snapshot_is_gone(project):
     for text in ("old", "new"):
         project.write("a", text)
         project.run()
-    assert command("pull", "study", "elsewhere", "--store", project.store).status == 0
+    assert command("pull", "study", "--output", "elsewhere", "--store", project.store).status == 0
     project.store = "elsewhere"
     assert (project.run(), project.column("value", "calls")) == (0, ["new"])
 

@@ -10,19 +10,19 @@ import itertools
 import json
 import math
 import os
-import random
 import subprocess
 import sys
 import time
 import warnings
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
 
 from rlfleet.envs.catalogue import make_env
+from rlfleet.envs.generators import seeded
 from rlfleet.envs.raw import is_pettingzoo
 from rlfleet.envs.spec import EnvSpec
 
@@ -83,20 +83,23 @@ def _first_difference(
 
 def _play(env: EnvSpec, steps: int, seconds: float = math.inf) -> list[list[float]]:
     rows: list[list[float]] = []
-    sums = np.zeros(3)
-    try:
-        with _seeded(), warnings.catch_warnings(action="ignore"), closing(make_env(env)) as made:
-            deadline = time.monotonic() + seconds
+
+    def play() -> None:
+        rows.clear()
+        with warnings.catch_warnings(action="ignore"), closing(make_env(env)) as made:
+            sums, deadline = np.zeros(3), time.monotonic() + seconds
             for step, outcome in enumerate(itertools.islice(_steps(made), steps), start=1):
                 sums += [_weighted_sum(part) * (1 + step / _STEPS) for part in outcome]
                 if step.bit_count() == 1:
                     rows.append(sums.tolist())
                     if time.monotonic() > deadline:
                         break
-    except bdb.BdbQuit:
-        raise
-    except Exception:  # random actions may be illegal, and a real fault will show in the work
-        return rows
+
+    try:
+        seeded(play)
+    except Exception as error:  # random actions may be illegal; a real fault will show in the work
+        if isinstance(error, bdb.BdbQuit):
+            raise
     return rows
 
 
@@ -129,19 +132,6 @@ def _weighted_sum(value: Any) -> float:
         return zlib.crc32(value.encode()) / 2**32
     numbers = np.asarray(value, float).ravel()
     return float((numbers * np.linspace(1, 2, len(numbers))).sum())
-
-
-@contextmanager
-def _seeded() -> Iterator[None]:
-    with ExitStack() as restore:
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(np.random.set_state, np.random.get_state())
-        random.seed(0)
-        np.random.seed(0)
-        if torch := sys.modules.get("torch"):
-            restore.callback(torch.set_rng_state, torch.get_rng_state())
-            torch.default_generator.manual_seed(0)
-        yield
 
 
 @functools.cache

@@ -149,7 +149,7 @@ class Files:
 
 
 def _check_for_credentials(path: str, data: bytes) -> None:
-    if line := credential_line(data):
+    if line := credential_line(path, data):
         raise Mistake(
             f"line {line} of {path} looks like a secret, which anyone who can read the store "
             "would see. Take it out, add the file to .gitignore, or list the file under `code`."

@@ -20,17 +20,17 @@ _SECRET_NAMES = (
     *("token", "token.txt", "token.json", "*[._-]token", "*[._-]token.txt"),
     *("*api?key*", "*apikey*", "passwd", "password", "password.*", "passwords.*"),
 )
-_CREDENTIAL = re.compile(
-    rb"""
-      -----BEGIN\ [A-Z\ ]*PRIVATE\ KEY | PuTTY-User-Key-File | client-key-data:\ *\S
-    | \b(AKIA|ASIA)[A-Z0-9]{16}\b | \bAIza[\w-]{35}\b | \bxox[abprs]-[\w-]{20}
-    | \b(gh[pousr]_|github_pat_|glpat-|hf_|sk-(ant-|proj-)?)(?=[a-z_-]*[A-Z0-9])\w{20}
-    | \w://[\w.%-]+:[\w.%!~+*-]+@
-    | (?i:secret|passw(or)?d|(api|access|secret)[_-]?key|token)["']?\ *[:=]\ *
-      (["']|(?=[\w/+=!@-]+\r?$)) (?=[A-Za-z/+_!@-]*\d) (?=[\d/+_!@-]*[A-Za-z]) [\w/+!@-]{12}
-    """,
-    re.VERBOSE | re.MULTILINE,
+_ASSIGNED = rb"""(?i:secret|passw(or)?d|(api|access|secret)[_-]?key|token)["']?\]? *[:=] *"""
+_RANDOM = rb"(?=[A-Za-z/+_!@-]*\d)(?=[\d/+_!@-]*[A-Za-z])[\w/+!@-]{12}"
+_CREDENTIALS = (
+    rb"-----BEGIN [A-Z ]*PRIVATE KEY|PuTTY-User-Key-File|client-key-data: *\S",
+    rb"\b(AKIA|ASIA)[A-Z0-9]{16}\b|\bAIza[\w-]{35}\b|\bxox[abprs]-[\w-]{20}",
+    rb"\b(gh[pousr]_|github_pat_|glpat-|hf_|sk-(ant-|proj-)?)(?=[a-z\d_-]*[A-Z])[A-Za-z\d]{20}",
+    rb"\w://[\w.%-]+:[\w.%!~+*-]+@",
+    _ASSIGNED + rb"""["']""" + _RANDOM,
 )
+_IN_PYTHON = re.compile(b"|".join(_CREDENTIALS))
+_ELSEWHERE = re.compile(b"|".join([*_CREDENTIALS, _ASSIGNED + _RANDOM]))  # quotes are optional
 
 _Rules = list[tuple[Path, GitIgnoreSpec]]
 """Each with the folder that its patterns are relative to. The last has the final word."""
@@ -38,7 +38,7 @@ _Rules = list[tuple[Path, GitIgnoreSpec]]
 
 def survey(folder: Path, project: Path) -> Iterator[tuple[Path, str | None]]:
     """What lies in `folder`, but for hidden things, each with the reason if it is left out."""
-    rules = _rules_above(Path(os.path.abspath(folder)), Path(os.path.abspath(project)))  # noqa: PTH100
+    rules = _rules_above(_whole(folder), _whole(project))
     shipped, links = set(), []
     for path, why in _walk(folder, rules):
         if why == _LINK:
@@ -51,14 +51,14 @@ def survey(folder: Path, project: Path) -> Iterator[tuple[Path, str | None]]:
     )
 
 
-def credential_line(data: bytes) -> int | None:
+def credential_line(path: str, data: bytes) -> int | None:
     """The number of the first line that looks like a key, a token or a password."""
-    found = _CREDENTIAL.search(data)
+    found = (_IN_PYTHON if path.endswith(".py") else _ELSEWHERE).search(data)
     return data.count(b"\n", 0, found.start()) + 1 if found else None
 
 
 def _walk(folder: Path, rules: _Rules) -> Iterator[tuple[Path, str | None]]:
-    rules = rules + _rules_in(Path(os.path.abspath(folder)), folder / ".gitignore")  # noqa: PTH100
+    rules = rules + _rules_in(_whole(folder), folder / ".gitignore")
     for path in sorted(folder.iterdir()):
         if path.name.startswith(".") or path.name == "__pycache__":
             continue
@@ -81,7 +81,7 @@ def _has_a_secrets_name(path: Path) -> bool:
 
 
 def _is_ignored(path: Path, rules: _Rules) -> bool:
-    whole, slash = Path(os.path.abspath(path)), "/" * path.is_dir()  # noqa: PTH100
+    whole, slash = _whole(path), "/" * path.is_dir()
     verdicts = (
         patterns.check_file(whole.relative_to(base).as_posix() + slash).include
         for base, patterns in reversed(rules)
@@ -118,3 +118,8 @@ def _rules_in(base: Path, file: Path) -> _Rules:
         return []
     lines = file.read_text("utf-8-sig", "surrogateescape").splitlines()
     return [(base, GitIgnoreSpec.from_lines(lines))]
+
+
+def _whole(path: Path) -> Path:
+    """Absolute, but by the links that it was named through."""
+    return Path(os.path.abspath(path))  # noqa: PTH100

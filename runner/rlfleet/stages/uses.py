@@ -47,6 +47,12 @@ def load(part: Part, record: Recording) -> Json:
     """Imports what `part` names. Returns digests of whatever lives in memory, and in no file."""
     if isinstance(part, str):
         return _load_reference(part, record)
+    from rlfleet.envs.generators import seeded
+
+    return seeded(lambda: _load_env(part, record))  # a module may draw a table as it is imported
+
+
+def _load_env(part: EnvSpec, record: Recording) -> Json:
     from rlfleet.envs.catalogue import ENVIRONMENTS, WRAPPERS
     from rlfleet.envs.stock import is_stock
 
