@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import rlfleet
-from rlfleet.envs import catalogue, make
+from rlfleet.envs import catalogue, make, remembering
 from rlfleet.envs.spec import EnvSpec
 from rlfleet.registry import Registry
 from tests.support.programs import lacking
@@ -126,7 +126,7 @@ def test_a_wrong_id_is_refused_with_the_right_one(name, message):
 def test_a_missing_extra_is_named_at_validation(env, package, extra, monkeypatch):
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda n: None if n == package else find(n))
-    monkeypatch.setattr(make, "_known_layouts", {})
+    monkeypatch.setattr(remembering, "_found", {})
     assert f"pip install '.[{extra}]'" in refusal(study(agents=training(env=env)))
 
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import gymnasium
 import pytest
 import yaml
 
@@ -17,6 +18,13 @@ from tests.support.programs import lacking
 from tests.support.studies import study, training
 
 FETCH = "gymnasium_robotics:FetchReach-v4"
+
+
+@pytest.fixture(autouse=True)
+def registry_as_it_was(monkeypatch):
+    """Importing gymnasium-robotics brings retired ids back."""
+    for name, entry in gymnasium.registry.items():
+        monkeypatch.setitem(gymnasium.registry, name, entry)
 
 
 def needs(module, extra):

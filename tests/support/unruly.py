@@ -1,6 +1,8 @@
 """Environments that break what a batch of copies takes for granted."""
 
+import os
 import random
+import time
 from typing import ClassVar
 
 import gymnasium
@@ -71,6 +73,32 @@ class Exclusive(Steps):
 
     def close(self):
         Exclusive.running = False
+
+
+class Fatal(Steps):
+    """A second copy ends the process, or waits for ever."""
+
+    running = False
+
+    def __init__(self, blocks):
+        if Fatal.running:
+            time.sleep(3600 * blocks)
+            os._exit(139)
+        super().__init__()
+        Fatal.running = True
+
+    def close(self):
+        Fatal.running = False
+
+
+class Forgetful(Steps):
+    """Never seeds its `np_random`."""
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset()
+
+    def reward(self):
+        return self.np_random.random()
 
 
 class Coin(Steps):

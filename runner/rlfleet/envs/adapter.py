@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from rlfleet.envs.copies import Copies, blaming, number
@@ -27,6 +28,7 @@ class Adapter(Copies[Array, Step], Simulator):
         super().__init__(make, slots, generators)
         self._make, self._fresh = make, fresh_each_episode
         self._metrics = [name for name in metrics if name != WHOLE_INFO]
+        self._may_forget_its_seed = self._watched
         self._keeps_info = WHOLE_INFO in metrics
         observation = self.spaces.observation
         self._latest: Array = np.zeros((slots, observation.size), observation.flat_dtype)
@@ -42,9 +44,20 @@ class Adapter(Copies[Array, Step], Simulator):
                 if self._fresh and self._seeds[slot] >= 0:
                     self._envs[slot].close()
                     self._envs[slot] = self._make()
-                observation, _ = self._reset_copy(slot, int(seed))
+                observation, _ = self._reset_seeded(slot, int(seed))
                 self._latest[slot] = self.spaces.observation.flatten(observation)
         return check_finite(self._latest[slots], slots, "The environment returned an observation")
+
+    def _reset_seeded(self, slot: int, seed: int) -> Any:
+        """Seeds `np_random` too, for an environment that leaves out `super().reset(seed=seed)`."""
+        bare = self._may_forget_its_seed and getattr(self._envs[slot], "unwrapped", None)
+        if not isinstance(bare, gymnasium.Env) or getattr(bare, "_np_random_seed", None) == -1:
+            return self._reset_copy(slot, seed)  # −1 marks a generator of its own making
+        gymnasium.Env.reset(bare, seed=seed)
+        given = bare.np_random
+        start = self._reset_copy(slot, seed)
+        self._may_forget_its_seed = bare.np_random is given
+        return start
 
     def _step(self, slots: Array, actions: Array) -> Step:
         # Some simulators hang or crash the process on NaN.

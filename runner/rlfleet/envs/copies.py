@@ -50,9 +50,8 @@ class Copies(Slots, Generic[Start, Outcome]):
             self._envs.extend(make() for _ in range(slots))
             self._describe(self._envs[0])
             unless_made.pop_all()
-        self._watched, self._generators = generators is not None, OwnGenerators(set())
-        if generators is not None:
-            self._generators.in_use = generators
+        self._watched = generators is not None
+        self._generators = OwnGenerators(set() if generators is None else generators)
         self._seeds = np.full(slots, -1, np.int64)
         self._actions: list[list[Array]] = [[] for _ in range(slots)]
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from rlfleet.envs.random_player import RandomPlayer, until_a_fault
+from rlfleet.envs.second_copy import second_copy_is_fatal
 from rlfleet.state import Array
 
 _FEWEST_STEPS, _MOST_STEPS, _SECONDS = 4, 256, 0.1
@@ -24,6 +25,8 @@ def copies_interfere(make: Callable[[], Any]) -> bool:
     The environment may be noisy, so a difference counts only in an entry that is the same whenever
     the copy is alone, and something else whenever it is not.
     """
+    if second_copy_is_fatal(make):
+        return True
     first = _play(make, _MOST_STEPS, seconds=_SECONDS)
     if not first:
         return _refuses_a_second_copy(make)

@@ -80,7 +80,7 @@ def needs_own_process(env: EnvSpec) -> bool:
 
 
 @once_for_each_env
-def generators_in_use(env: EnvSpec) -> set[str] | None:
+def _generators_in_use(env: EnvSpec) -> set[str] | None:
     """The global generators that it has been seen to draw on. Its simulators add to this set."""
     return None if is_trusted(env) else set()
 
@@ -127,7 +127,7 @@ def _adapter(
 ) -> Adapter:
     make, fresh = functools.partial(make_env, env, render=render), depends_on_history(env)
     return Adapter(
-        make, slots, metrics, generators=generators_in_use(env), fresh_each_episode=fresh
+        make, slots, metrics, generators=_generators_in_use(env), fresh_each_episode=fresh
     )
 
 
@@ -135,7 +135,7 @@ def _team_adapter(
     env: EnvSpec, slots: int, metrics: Sequence[str] = (), render: bool = False
 ) -> TeamAdapter:
     make = functools.partial(make_copy, env, render=render)
-    return TeamAdapter(make, slots, metrics, generators=generators_in_use(env))
+    return TeamAdapter(make, slots, metrics, generators=_generators_in_use(env))
 
 
 def make_copy(env: EnvSpec, *, render: bool = False) -> Any:
