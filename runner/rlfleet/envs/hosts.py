@@ -82,9 +82,10 @@ class LocalHost:
 
     def __init__(self, number: int) -> None:
         ours, theirs = socket.socketpair()
+        program = f"import {__name__} as h; h.serve({theirs.fileno()})"
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", f"import {__name__} as h; h.serve({theirs.fileno()})"],
+                [sys.executable, "-P", "-c", program],  # -P: the private copy of `code` comes first
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
                 stdin=subprocess.PIPE,
                 stdout=2,  # our stdout is for data
