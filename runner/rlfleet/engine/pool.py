@@ -66,6 +66,7 @@ class InProcess(Pool):
     def __init__(self, store: Store, stop: StopRequest, device: Device) -> None:
         self._store, self._stop, self._device = store, stop, device
         self._started: list[Batch] = []
+        self._stopping = False
 
     def capacity(self, resources: Resources, uses_gpu: bool) -> Capacity:
         gpu_memory = self._gpu_memory() if uses_gpu else 0
@@ -90,7 +91,9 @@ class InProcess(Pool):
         self._started.append(batch)
 
     def wait(self, listener: Listener) -> list[tuple[Batch, Ending]]:
-        batch = self._started.pop(0)
+        batch = self._started[0]  # it stays there if its fault is raised, for a debugger
+        if self._stopping:
+            return [(self._started.pop(0), Ending("interrupted"))]
         ending = perform(
             lambda: (self._store, batch.tasks),
             lambda progress: listener(batch, progress),
@@ -98,7 +101,10 @@ class InProcess(Pool):
             batch.capacity.gpu_share(batch.tasks[0]),
             on_fault=offer_to_debugger,
         )
-        return [(batch, ending)]
+        return [(self._started.pop(0), ending)]
+
+    def ask_to_stop(self) -> None:
+        self._stopping = True
 
     def abandon(self, batch: Batch) -> None:
         self._started = [each for each in self._started if each is not batch]
