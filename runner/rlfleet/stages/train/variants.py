@@ -164,8 +164,8 @@ def _with_tuned(recipe: Recipe, env: EnvSpec, tuned: Tuned) -> tuple[Recipe, Env
     """The spec's own steps, arguments and wrappers win over the Zoo's."""
 
     def wrapped(own: EnvSpec) -> EnvSpec:
-        kwargs = tuned.env_kwargs | own.kwargs
-        return EnvSpec(id=own.id, kwargs=kwargs, wrappers=own.wrappers or tuned.wrappers)
+        wrappers = {"wrappers": tuned.wrappers} if tuned.wrappers and not own.wrappers else {}
+        return own.model_copy(update={"kwargs": tuned.env_kwargs | own.kwargs} | wrappers)
 
     changes: Json = {"steps": recipe.steps or Recipe.parse({"steps": tuned.steps}).steps}
     if recipe.eval and recipe.eval.env:
