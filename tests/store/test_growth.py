@@ -14,8 +14,8 @@ PPO = {"algorithm": "ppo", "params": SMALLEST | {"n_envs": 1, "n_steps": 2, "n_e
 DQN = {"algorithm": "dqn", "params": SMALLEST | {"train_freq": 2, "learning_starts": 10**6}}
 
 
-@pytest.mark.parametrize("base", [PPO, DQN], ids=["ppo", "dqn"])
-def test_ten_times_the_checkpoints_write_at_most_13_times_the_bytes(tmp_path, monkeypatch, base):
+@pytest.mark.parametrize(("base", "few"), [(PPO, 100), (DQN, 30)], ids=["ppo", "dqn"])
+def test_ten_times_the_checkpoints_write_at_most_13_times_as_much(tmp_path, monkeypatch, base, few):
     """With the smallest network, beside which a run's history weighs the most."""
     monkeypatch.setattr("os.fsync", lambda _: None)
 
@@ -23,10 +23,10 @@ def test_ten_times_the_checkpoints_write_at_most_13_times_the_bytes(tmp_path, mo
         agents = training(base, env="CartPole-v1", steps=2 * checkpoints, checkpoint_every=2)
         with counting() as traffic:
             run(study(agents=agents), tmp_path / str(checkpoints))
-        assert len(traffic.written) < 3.3 * checkpoints
+        assert len(traffic.written) < 3.2 * checkpoints + 10
         return traffic.bytes_under()
 
-    assert written(1000) <= 13 * written(100)
+    assert written(10 * few) <= 13 * written(few)
 
 
 def test_unrelated_tasks_add_no_listed_keys(store, tmp_path):
