@@ -60,7 +60,9 @@ class Killed(BaseException):
 
 
 @every_case
-def test_a_run_killed_twice_and_stopped_ends_as_an_undisturbed_one(name, store, undisturbed, monkeypatch):
+def test_a_run_killed_twice_and_stopped_ends_as_an_undisturbed_one(
+    name, store, undisturbed, monkeypatch
+):
     expected = undisturbed(name)
     save = loop._Training._save
 

@@ -75,6 +75,14 @@ TASKS = {
         {"episodes": 1},
         max_episode_steps=300,
     ),
+    "rlfleet/Denormalize": of_task(
+        "Pendulum-v1", wrappers=["NormalizeReward", "rlfleet/Denormalize"], max_episode_steps=20
+    ),
+    "rlfleet/Origin": of_task(
+        "Pendulum-v1",
+        wrappers=[{"id": "rlfleet/Origin", "kwargs": {"entries": [[0, 2, 3]]}}],
+        max_episode_steps=20,
+    ),
     "left-turn-medium": of_task(LEFT_TURN, level="medium", actions="discrete"),
     "left-turn-hard": of_task(LEFT_TURN, level="hard", actions="behavioural", layouts="test"),
     "left-turn-team": of_task(LEFT_TURN, TEAM, learners=2, max_steps=100),

@@ -35,9 +35,11 @@ TEAMS = {
 
 WRAPPERS = {
     "rlfleet/Atari": "rlfleet.envs.atari:Atari",
+    "rlfleet/Denormalize": "rlfleet.envs.normalising:denormalize",
     "rlfleet/FrameSkip": "rlfleet.envs.wrappers:frame_skip",
     "rlfleet/FrameStack": "rlfleet.envs.wrappers:FrameStack",
     "rlfleet/History": "rlfleet.envs.wrappers:History",
+    "rlfleet/Origin": "rlfleet.envs.origin:with_origin",
     "rlfleet/TimeFeature": "rlfleet.envs.wrappers:TimeFeature",
 }
 
