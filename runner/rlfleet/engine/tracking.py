@@ -17,6 +17,7 @@ from rlfleet.settings import Json
 from rlfleet.stages.tasks import Task
 from rlfleet.stages.uses import is_built_in, load
 from rlfleet.store import Store
+from rlfleet.store.backend import in_parallel
 from rlfleet.store.records import Record
 
 _DATA_SUFFIXES = (*NATIVE_SUFFIXES, ".csv", ".tsv")
@@ -55,9 +56,9 @@ def track(tasks: Sequence[Task], store: Store, record: Recording) -> None:
             record.include({f"probe:{canonical_json(part.changed())}": behaviour_of(part)})
     if not record.dependencies():
         return
-    for task in store.tasks.resume_steps([task.resumes_as for task in tasks if task.budget]):
-        if point := next(store.tasks.resume_points(task), None):
-            record.include(dependencies_of(point) or {})
+    lineages = [task.resumes_as for task in tasks if task.budget]
+    for point in in_parallel(lambda each: next(store.tasks.resume_points(each), None), lineages):
+        record.include((point and dependencies_of(point)) or {})
     if mixed := [name for name, value in record.dependencies().items() if value == values.MIXED]:
         raise Changed(mixed)
 

@@ -139,7 +139,7 @@ def _in_new_process(env: EnvSpec, steps: int, hash_seed: int) -> list[list[float
     path = os.pathsep.join(map(str, sys.path))
     with suppress(subprocess.SubprocessError):
         ended = subprocess.run(
-            [sys.executable, "-m", __name__, env.model_dump_json(), str(steps)],
+            [sys.executable, "-P", "-m", __name__, env.model_dump_json(), str(steps)],
             env=os.environ | {"PYTHONPATH": path, "PYTHONHASHSEED": str(hash_seed)},
             stdin=subprocess.DEVNULL,
             capture_output=True,
