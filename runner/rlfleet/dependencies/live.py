@@ -108,7 +108,7 @@ class _Walk:
         if isinstance(value, type):
             return value.__name__, (value.__bases__, _own(vars(value)))
         cells = [cell.cell_contents for cell in value.__closure__ or () if cell != _EMPTY_CELL]
-        parts = [cells, value.__defaults__, value.__kwdefaults__, _own(vars(value))]
+        parts: list[object] = [cells, value.__defaults__, value.__kwdefaults__, _own(vars(value))]
         if self._code:
             names = sorted(set(_names_in(value.__code__)) & value.__globals__.keys())
             parts += [value.__code__, {name: value.__globals__[name] for name in names}]

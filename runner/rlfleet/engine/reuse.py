@@ -121,7 +121,7 @@ class Reuse:
             for task in new
             if task.id in self.first_ids
         }
-        return Settled([current[task.id] for task in tasks], finished, why)
+        return Settled([_settled_as(task, current[task.id]) for task in tasks], finished, why)
 
     def _look_up(
         self, tasks: Mapping[str, Task], finished: dict[str, Record], on_worker: Checker | None
@@ -270,6 +270,12 @@ def _moved_on(identifier: str, changed: Json) -> str:
 
 def _ids(task: Task) -> set[str]:
     return {task.id, task.resumes_as}
+
+
+def _settled_as(task: Task, twin: Task) -> Task:
+    """Tasks that share an id, such as those of two agents with equal weights, keep their labels."""
+    ids = {task.resumes_as: twin.resumes_as, task.id: twin.id}
+    return _renamed(replace(task, uses=twin.uses), ids)
 
 
 def _renamed(task: Task, ids: Mapping[str, str]) -> Task:

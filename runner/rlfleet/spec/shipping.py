@@ -29,6 +29,11 @@ _CREDENTIALS = (
     rb"\w://[\w.%-]+:[\w.%!~+*-]+@",
     _ASSIGNED + rb"""["']""" + _RANDOM,
 )
+_TELLTALES = (
+    *(b"key", b"secret", b"passw", b"token", b"://", b"akia", b"asia", b"aiza", b"xox", b"sk-"),
+    *(b"ghp_", b"gho_", b"ghu_", b"ghs_", b"ghr_", b"github_pat_", b"glpat-", b"hf_"),
+)
+"""Each pattern holds one. Looking for them first spares a large table the slow search."""
 _IN_PYTHON = re.compile(b"|".join(_CREDENTIALS))
 _ELSEWHERE = re.compile(b"|".join([*_CREDENTIALS, _ASSIGNED + _RANDOM]))  # quotes are optional
 
@@ -53,6 +58,9 @@ def survey(folder: Path, project: Path) -> Iterator[tuple[Path, str | None]]:
 
 def credential_line(path: str, data: bytes) -> int | None:
     """The number of the first line that looks like a key, a token or a password."""
+    lower = data.lower()
+    if not any(word in lower for word in _TELLTALES):
+        return None
     found = (_IN_PYTHON if path.endswith(".py") else _ELSEWHERE).search(data)
     return data.count(b"\n", 0, found.start()) + 1 if found else None
 

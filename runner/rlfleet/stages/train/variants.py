@@ -58,7 +58,7 @@ class Variant:
     @cached_property
     def uses(self) -> list[Part]:
         """Its environments, and the algorithms that are not built in."""
-        envs = [self.env, self.recipe.eval and self.recipe.eval.env]
+        envs = [self.env, self.recipe.eval.env if self.recipe.eval else None]
         algorithms = [self.algorithm, *getattr(self.settings, "algorithms", ())]
         own = [
             ALGORITHMS.reference(each) for each in algorithms if not ALGORITHMS.is_built_in(each)
