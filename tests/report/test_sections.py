@@ -29,7 +29,7 @@ def test_a_steady_setting_outranks_one_lucky_seed(store):
         [2, "ppo config=A", pytest.approx(100 / 3), "-173.5 to 240.2", "3"],
     ]
     assert "ppo config=B ranks first" in prose(store)
-    assert "do not tell it apart from ppo config=A" in prose(store)
+    assert "whether it is better takes at least 4 seeds" in prose(store)
 
 
 def test_the_first_setting_is_better_only_than_those_that_its_seeds_tell_from_it(store):

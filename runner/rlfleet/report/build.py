@@ -50,7 +50,7 @@ def build_report(store: Store, experiment: StoredExperiment) -> dict[str, bytes]
     page.add(partial(_provenance, snapshot, stages))
 
     by_stage = [
-        _summary(stage) | {"usage": spending.summary(progress)}
+        _summary(stage) | {"usage": spending.summary(progress) if spending else None}
         for stage, progress in zip(stages, status.stages, strict=True)
     ]
     summary = plain({"experiment": snapshot.reference, "state": status.state, "stages": by_stage})

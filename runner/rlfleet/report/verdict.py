@@ -70,7 +70,7 @@ def _outcome(standings: Standings) -> Iterator[str]:
         yield _first(standings, standings.by_task[tasks[0]], tasks[0], measure)
     elif standings.overall and standings.overall[0].value is not None:
         yield _first(standings, standings.overall, f"{len(tasks)} tasks", "normalised score")
-    elif len(standings.settings) == 1:
+    elif all(len(standings.by_task[task]) == 1 for task in tasks):
         for task in tasks[: 2 * _MOST_NAMED]:
             yield _first(standings, standings.by_task[task], task, measure)
     else:
@@ -80,17 +80,17 @@ def _outcome(standings: Standings) -> Iterator[str]:
     open_ = [each.second.setting for each in tested if each.verdict == "undecided"]
     if not tested or standings.of_top_agents:
         return
+    beaten = len(tested) - len(open_)
     if not open_:
         which = "each other setting that has all its seeds"
         yield f"It is better than {tested[0].second.setting if len(tested) == 1 else which}."
+    elif not beaten and len(tasks) == 1 and tested[0].first.seeds < _FEWEST_FOR_A_VERDICT:
+        yield f"To say whether it is better takes at least {_FEWEST_FOR_A_VERDICT} seeds."
     else:
-        beaten = len(tested) - len(open_)
         better = (
             f"It is better than {plural(beaten, 'other setting')}, but these" if beaten else "These"
         )
         yield f"{better} seeds do not tell it apart from {_listed(open_)}."
-        if len(tasks) == 1 and tested[0].first.seeds < _FEWEST_FOR_A_VERDICT:
-            yield f"That takes at least {_FEWEST_FOR_A_VERDICT} seeds."
 
 
 def _first(standings: Standings, places: Sequence[Place], where: str, measure: str) -> str:
