@@ -26,7 +26,7 @@ owners: set[str] = set()
 _LOOKING_AT_CODE = {"bdb", "pdb", "linecache", "importlib.metadata", "logging", "tempfile"}
 _WRITING = os.O_WRONLY | os.O_TRUNC | os.O_CREAT | os.O_APPEND
 _EVENTS = {"open", "os.listdir", "os.scandir", "os.rename", "subprocess.Popen"}
-_EVENTS |= {"ctypes.dlopen", "sqlite3.connect"}
+_EVENTS |= {"os.remove", "ctypes.dlopen", "sqlite3.connect"}
 
 
 @contextmanager
@@ -199,7 +199,9 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
                     trace.wrote(file)
                 else:
                     trace.read(file, guess=bool(flags & os.O_RDWR))
-            case "os.rename", (_, path, *_) if file := _data_file(path, is_direct):
+            case ("os.rename", (_, path, *_)) | ("os.remove", (path, *_)) if file := _data_file(
+                path, is_direct
+            ):
                 trace.wrote(file)
             case "os.listdir" | "os.scandir", (path,) if not through_library:
                 if folder := _data_file("." if path is None else path, is_direct):
