@@ -131,8 +131,8 @@ def check(base, commit, cases, scratch):
             yield from compare(name, before[name], after[name], old, new)
         else:
             print(f"{name} is new. The base cannot run it: {failure(before[name])}")
-    compared = covered_by(cases[name] for name in comparable)
-    for name in sorted(old.keys() & covered_by(cases.values()) - compared):
+    not_new = [case for name, case in CASES.items() if name in comparable or name not in cases]
+    for name in sorted(old.keys() & new.keys() - covered_by(not_new)):
         yield f"{name} is in the base, but has no case that the base can run."
 
 
