@@ -5,16 +5,19 @@ import random
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium.envs.classic_control import CartPoleEnv
 
 from rlfleet.algorithms.evaluator import play
 from rlfleet.algorithms.teams.evaluator import play_team
 from rlfleet.envs import second_copy
 from rlfleet.envs.adapter import Adapter
+from rlfleet.envs.generators import OwnGenerators
 from rlfleet.envs.make import is_batched, make_simulator, make_team_simulator, needs_own_process
 from rlfleet.envs.spec import EnvSpec
 from rlfleet.envs.spread import Spread
@@ -100,6 +103,22 @@ def test_draws_from_a_global_generator_follow_the_episodes_seed(source, start):
     random.seed(), np.random.seed()
     assert [play(env, anyone(), [seed]).returns.item() for seed in (5, 6, 7)] == together
     assert len(set(together)) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "uses"),
+    [
+        ("random", [random.random, partial(random.seed, 1)]),
+        ("numpy", [np.random.rand, partial(np.random.seed, 1)]),
+        ("torch", [partial(torch.rand, 1), partial(torch.manual_seed, 1)]),
+    ],
+)
+def test_every_use_of_a_global_generator_is_seen(name, uses):
+    draw, seed = uses
+    for use in [*[draw] * 700, seed]:  # past a refill of the twister
+        generators = OwnGenerators(set())
+        generators.watch(use)
+        assert generators.in_use == {name}
 
 
 def test_an_environment_that_forgets_to_seed_itself_is_seeded():

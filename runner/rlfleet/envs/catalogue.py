@@ -28,11 +28,7 @@ WRAPPERS = Registry(
     "wrapper",
     "rlfleet.wrappers",
     {name: f"gymnasium.wrappers:{name}" for name in gymnasium.wrappers.__all__ if name != "vector"}
-    | built_in.WRAPPERS
-    | {
-        DENORMALIZE: "rlfleet.envs.normalising:denormalize",
-        ORIGIN: "rlfleet.envs.origin:with_origin",
-    },
+    | built_in.WRAPPERS,
 )
 _NEED_OPENCV = ATARI_WRAPPER, "AtariPreprocessing", "ResizeObservation"
 _SKIP_FRAMES = ATARI_WRAPPER, "AtariPreprocessing"

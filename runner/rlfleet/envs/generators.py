@@ -5,6 +5,7 @@ depend on the other copies in the process, and not on their seeds.
 """
 
 import ctypes
+import functools
 import random
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -26,18 +27,26 @@ class _Generator(NamedTuple):
     """A value that every draw changes. It is taken at every step, so it must be quick."""
 
 
-# Reading these two in place is ten times faster than asking for their states.
-_PYTHON = (ctypes.c_char * (random.Random.__basicsize__ - object.__basicsize__)).from_address(
-    id(random.getstate.__self__) + object.__basicsize__  # type: ignore[attr-defined]
-)
-_TWISTER_BYTES = 625 * 4
+# All three are Mersenne twisters. Asking for their states would double the cost of a quick step,
+# so they are read where they lie: 624 words, and the position that every draw moves.
+_Twister = ctypes.c_char * (625 * 4)
+_PYTHON = _Twister.from_address(id(random.getstate.__self__) + object.__basicsize__)  # type: ignore[attr-defined]
+
+
+@functools.lru_cache(maxsize=1)
+def _numpy_twister(bits: Any) -> Any:
+    is_twister = isinstance(bits, np.random.MT19937)
+    return _Twister.from_address(bits.ctypes.state_address) if is_twister else None
 
 
 def _peek_numpy() -> object:
     bits = np.random.get_bit_generator()  # type: ignore[no-untyped-call]
-    if isinstance(bits, np.random.MT19937):
-        return ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
-    return repr(bits.state)
+    return repr(bits.state) if (twister := _numpy_twister(bits)) is None else twister.raw
+
+
+@functools.cache
+def _torch_twister() -> Any:
+    return _Twister.from_address(_torch()._cdata)
 
 
 def _torch() -> Any:
@@ -53,7 +62,7 @@ _GENERATORS = {
         lambda seed: _torch().manual_seed(seed),
         lambda: _torch().get_state(),
         lambda state: _torch().set_state(state),
-        lambda: _torch().get_state().numpy().tobytes(),
+        lambda: _torch_twister().raw,
     ),
 }
 """By the name of the module that holds each."""

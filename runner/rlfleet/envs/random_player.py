@@ -38,7 +38,7 @@ class RandomPlayer:
 
     def reset(self) -> None:
         self._episodes += 1
-        self._simulator.reset(_ONLY, [derive(self._name, self._episodes) % 2**31])
+        self._simulator.reset(_ONLY, [derive(self._name, self._episodes) % 2**16])
         self.over = False
 
     def step(self) -> tuple[Array, ...]:
