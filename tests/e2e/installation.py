@@ -68,7 +68,7 @@ def output_of(*arguments):
 def installed(admin, folder, values):
     """While it lasts, `rlfleet` finds this cluster and this store."""
     client = admin.new_namespace()
-    small = {"name": "ray", "resources": {"requests": {"cpu": "20m", "memory": "256Mi"}}}
+    small = {"name": "ray", "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}}}
     common = {
         "image": os.environ["E2E_IMAGE"],
         "imagePullPolicy": "Never" if "E2E_NODE" in os.environ else "IfNotPresent",
