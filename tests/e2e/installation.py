@@ -163,11 +163,11 @@ class Installation:
         Store.open(RESULTS).backend.put(f"e2e/open/{gate}", b"")
 
     def steps_by_pod(self, gate):
-        """By the environments' own count. The head's, which only try them out, are left out."""
+        """By the environments' own count."""
         backend, steps = Store.open(RESULTS).backend, {}
         for key in backend.keys(f"e2e/steps/{gate}"):
-            if "-head-" not in (pod := key.split("/")[3]):
-                steps[pod] = steps.get(pod, 0) + int(backend.get(key))
+            pod = key.split("/")[3]
+            steps[pod] = steps.get(pod, 0) + int(backend.get(key))
         return steps
 
     def until_training(self, name, gate=None, besides=()):
@@ -175,7 +175,7 @@ class Installation:
 
         def worker():
             steps = self.steps_by_pod(gate or name)
-            return next((p for p in steps if p not in besides and steps[p] > 3 * ITERATION), None)
+            return next((p for p in steps if p not in besides and steps[p] > 4 * ITERATION), None)
 
         return self.until(name, worker, "training")
 

@@ -4,14 +4,14 @@ import functools
 import os
 import socket
 import time
-from collections import Counter
+import uuid
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 
 PAUSE_SECONDS = 0.2
-_steps = Counter()
+TRIAL_STEPS = 32  # rlfleet tries an environment out on copies of its own, which do not count
 
 
 @functools.cache
@@ -22,7 +22,7 @@ def _store():
 
 
 class Gated(gymnasium.Wrapper):
-    """Counts this process's steps, and crawls, with next to no CPU, until the test opens its gate.
+    """Counts its steps, and crawls, with next to no CPU, until the test opens its gate.
 
     Its episodes are short, so that resuming one by replay adds few steps to the count.
     """
@@ -30,14 +30,14 @@ class Gated(gymnasium.Wrapper):
     def __init__(self, env, gate=None, count_every=16):
         super().__init__(gymnasium.wrappers.TimeLimit(env, 8))
         self._gate, self._count_every, self._is_open = gate, count_every, False
+        self._key, self._steps = f"e2e/steps/{gate}/{socket.gethostname()}/{uuid.uuid4()}", 0
 
     def step(self, action):
-        if self._gate:
+        self._steps += 1
+        if self._gate and self._steps > TRIAL_STEPS:
             self._is_open = self._is_open or _store().get(f"e2e/open/{self._gate}") is not None
-            _steps[self._gate] += 1
-            if not self._is_open or _steps[self._gate] % self._count_every == 0:
-                key = f"e2e/steps/{self._gate}/{socket.gethostname()}/{os.getpid()}"
-                _store().put(key, b"%d" % _steps[self._gate])
+            if not self._is_open or self._steps % self._count_every == 0:
+                _store().put(self._key, b"%d" % self._steps)
             time.sleep(0 if self._is_open else PAUSE_SECONDS)
         return super().step(action)
 
