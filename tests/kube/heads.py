@@ -26,20 +26,24 @@ from tests.support.programs import wait_for
 from tests.support.ray_pods import templates
 
 ADDRESS = "127.0.0.1:8265"
+START = """
+import ray, signal, sys
+ray.init("local", num_cpus=0, object_store_memory=100 << 20, _temp_dir=sys.argv[1])
+open(f"{sys.argv[1]}/up", "w")
+signal.pause()
+"""
 
 
 class Head:
     def __init__(self, folder):
-        options = ["--num-cpus=0", f"--object-store-memory={100 << 20}", f"--temp-dir={folder}"]
-        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block"]
+        command = [sys.executable, "-c", START, folder]
         self.mark = uuid.uuid4().hex
-        marked = os.environ | {"HEAD_OF_TEST": self.mark}
+        variables = os.environ | {"HEAD_OF_TEST": self.mark}
         for _ in range(3):  # on a busy machine, Ray's own limit on starting is too short
-            (folder / "ray_current_cluster").unlink(missing_ok=True)
-            self.process = psutil.Popen([*command, *options], stdout=sys.stderr, env=marked)
-            is_up = (folder / "ray_current_cluster").exists
-            wait_for(lambda: is_up() or self.process.poll() is not None, "Ray", 400)  # noqa: B023
-            if is_up():
+            (up := folder / "up").unlink(missing_ok=True)
+            process = subprocess.Popen(command, env=variables)
+            wait_for(lambda: up.exists() or process.poll() is not None, "Ray", 400)  # noqa: B023
+            if up.exists():
                 return
             self.send(signal.SIGKILL)
         raise AssertionError("Ray did not start")
@@ -89,7 +93,8 @@ def fates(folder):
         ("done", "echo a second submitter only listens", {}),
         ("passing", ending(state="failed", cause="a"), {}),
         ("recurring", ending(state="failed", cause="mine.py:3: b", will_recur=True), {}),
-        ("pip", "true", {"pip": ["--no-index", "no-such-simulator"]}),
+        # For a real `pip`, Ray would first copy the whole of the tests' virtual environment.
+        ("setup", "true", {"working_dir": f"file://{folder}/missing.zip"}),
     ):
         with redirect_stdout(io.StringIO()) as log:
             seen[job] = submit(job, entrypoint, **runtime_env)
@@ -104,7 +109,9 @@ def fates(folder):
     wait_for((folder / "starting").exists, "the job")
     as_kubelet(container["lifecycle"]["preStop"])
     drained, crashed = once("drained", ending(state="interrupted")), once("crashed", "sleep 600")
-    wait_for(lambda: (status("drained"), status("crashed")) == ("FAILED", "RUNNING"), "the jobs")
+    wait_for(
+        lambda: (status("drained"), status("crashed")) == ("FAILED", "RUNNING"), "the jobs", 400
+    )
     time.sleep(3 * submitter._POLL_SECONDS)
     head.send(signal.SIGKILL)
     head = Head(folder)

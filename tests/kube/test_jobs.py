@@ -177,6 +177,8 @@ def test_status_tells_of_a_refused_pod_a_queue_and_an_end(cluster, profile, subm
     subject = {"kind": "Job", "name": name, "namespace": cluster.namespace}
     event = {"type": "Warning", "reason": "FailedCreate", "message": "exceeded quota"}
     cluster.create(resource("v1", "Event", "refused", involvedObject=subject, **event))
+    harmless = event | {"reason": "FailedToDeleteHeadPod"}
+    cluster.create(resource("v1", "Event", "gone", involvedObject=subject, **harmless))
     assert why_not_running("study", profile).reasons == ["FailedCreate: exceeded quota"]
     cluster.set_status("rayjob", name, {"jobStatus": "RUNNING"})
     assert why_not_running("study", profile).reasons == []

@@ -1,7 +1,9 @@
 """The submitter, against real Ray heads. KubeRay retries a job only if Ray says FAILED."""
 
 import json
+import subprocess
 import sys
+import textwrap
 
 import pytest
 
@@ -28,10 +30,10 @@ def test_a_job_is_submitted_once_and_only_its_own_lines_are_relayed(seen):
 
 
 def test_only_a_failure_that_may_pass_is_left_to_be_retried(seen):
-    jobs = [seen[name] for name in ("passing", "recurring", "pip")]
-    assert [job["status"] for job in jobs] == ["FAILED", "STOPPED", "STOPPED"]
+    jobs = [seen[name] for name in ("passing", "recurring", "setup")]
+    assert [job["status"] for job in jobs] == ["FAILED", "STOPPED", "FAILED"]
     assert [(job["cause"], job["log"]) for job in jobs[:2]] == [("a", ""), ("mine.py:3: b", "")]
-    assert "No matching distribution found for no-such-simulator" in seen["pip"]["cause"]
+    assert seen["setup"]["cause"].startswith("`pip` failed")
 
 
 def test_a_drained_job_goes_on_at_the_next_head_but_a_crashed_or_silent_one_ends(seen):
@@ -48,13 +50,24 @@ def test_the_heads_probe_can_tell_whether_it_has_a_job(seen):
     assert seen["has job"] == [False, True]
 
 
+def after_pip(output):
+    message = "runtime_env setup failed:\n" + textwrap.indent(output, "    ")
+    job = {"status": "FAILED", "error_type": "RUNTIME_ENV_SETUP_FAILURE", "message": message}
+    return _outcome_by_ray(job)
+
+
+def test_a_package_that_does_not_exist_is_not_worth_a_retry():
+    words = [sys.executable, "-m", "pip", "--isolated", "install", "--no-index", "no-such-sim"]
+    outcome = after_pip(subprocess.run(words, capture_output=True, text=True).stderr)
+    assert outcome.will_recur and "No matching distribution found for no-such-sim" in outcome.cause
+
+
 def test_an_index_that_is_down_is_worth_a_retry():
     message = (
         "WARNING: Retrying (Retry(total=0)) after connection broken\n"
         "ERROR: No matching distribution found for a @ https://me:Hunter2@example.com/a.whl"
     )
-    job = {"status": "FAILED", "error_type": "RUNTIME_ENV_SETUP_FAILURE", "message": message}
-    outcome = _outcome_by_ray(job)
+    outcome = after_pip(message)
     assert not outcome.will_recur and "Hunter2" not in outcome.cause
 
 

@@ -56,7 +56,8 @@ spec:
       {{- $image := .Values.controller.image | default (.Values.submitter).image }}
       {{- include "rlfleet.tool" (list $ $image "controller") | nindent 6 }}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
-          args: ["$(POD_IP):8080"]
+          # The first may be IPv4 or IPv6. The second is for a port-forward.
+          args: ["$(POD_IP):8080", "127.0.0.1:8080"]
           ports: [{name: metrics, containerPort: 8080}]
           # The controller touches this file before each pass, once its profile has proved valid.
           startupProbe:

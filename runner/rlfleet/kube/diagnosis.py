@@ -129,6 +129,7 @@ def _warnings(cluster: Cluster, job: Job, pods: list[Pod]) -> list[str]:
         event
         for event in cluster.find(EVENTS, fields="type=Warning")
         if event["involvedObject"].get("name") in subjects
+        and not event.get("reason", "").startswith("FailedToDelete")  # what had gone already
     ]
     events.sort(key=lambda event: event.get("lastTimestamp") or "")
     return [f"{event.get('reason')}: {event.get('message')}" for event in events[-_EVENTS_SHOWN:]]

@@ -45,7 +45,7 @@ class Pod:
 
     @property
     def has_started(self) -> bool:
-        return self.status.get("phase", "Pending") != "Pending"
+        return self.status.get("phase") not in (None, "Pending")
 
     @property
     def is_ready(self) -> bool:

@@ -32,6 +32,7 @@ _REQUEST_SECONDS = 10
 _SILENT_SECONDS = 60
 # After five minutes without an answer, KubeRay fails the job and does not retry. These end sooner.
 _FIRST_HEAD_SECONDS, _NEXT_HEAD_SECONDS = 120, 200
+_STOPPING_SECONDS = 240
 _ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
 _UNREACHABLE = (aiohttp.ClientError, TimeoutError)
 _NETWORK_TROUBLE = re.compile(
@@ -129,7 +130,7 @@ class Submitter:
         outcome = self._outcome or _outcome_by_ray(job)
         if outcome.will_recur and job["status"] == "FAILED":
             with suppress(*_UNREACHABLE):
-                async with asyncio.timeout(_SILENT_SECONDS):
+                async with asyncio.timeout(_STOPPING_SECONDS):
                     await self._leave_stopped()
         return outcome
 
@@ -154,7 +155,7 @@ def _outcome_by_ray(job: Json) -> Outcome:
         return Outcome(state="failed", cause=message.partition("\n")[0])
     print(message, flush=True)
     errors = re.findall(r"^\s*(?:ERROR|error): (.*)", message, re.MULTILINE)
-    cause = " ".join(dict.fromkeys(errors)) or message.strip().rpartition("\n")[2]
+    cause = " ".join(dict.fromkeys(errors)) or message.strip().rpartition("\n")[2].strip()
     will_recur = bool(errors) and not _NETWORK_TROUBLE.search(message)
     return Outcome(state="failed", cause=f"`pip` failed: {cause}", will_recur=will_recur)
 

@@ -1,4 +1,4 @@
-"""python -m rlfleet.kube.controller PROFILE [METRICS_ADDRESS]"""
+"""python -m rlfleet.kube.controller PROFILE [METRICS_HOST:PORT ...]"""
 
 import logging
 import signal
@@ -16,7 +16,7 @@ from rlfleet.kube.controller.reconciler import Reconciler
 from rlfleet.kube.profile import load_profile
 
 
-def main(profile_path: str, metrics_address: str | None = None) -> None:
+def main(profile_path: str, *metrics_addresses: str) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("rlfleet").setLevel(logging.INFO)
     # A container's first process has no default handler. Any step is safe to interrupt.
@@ -25,9 +25,9 @@ def main(profile_path: str, metrics_address: str | None = None) -> None:
         profile = load_profile(Path(profile_path))
         cluster = Cluster.connect(profile.namespace)
         reconciler = Reconciler(cluster, profile)
-        if metrics_address:
-            host, _, port = metrics_address.rpartition(":")
-            REGISTRY.register(Metrics(reconciler))
+        REGISTRY.register(Metrics(reconciler))
+        for address in metrics_addresses:
+            host, _, port = address.rpartition(":")
             start_http_server(int(port), host)
         serve(cluster, reconciler, Path(tempfile.gettempdir(), "alive"))
     except RlfleetError as error:

@@ -51,4 +51,5 @@ def _watch(cluster: Cluster, kind: Kind, changed: threading.Event) -> NoReturn:
 def _is_echo(event: Json) -> bool:
     """Whether it only tells of a status that the controller wrote."""
     observed = event["object"].get("status", {}).get("observedGeneration")
-    return event["type"] == "MODIFIED" and observed == event["object"]["metadata"]["generation"]
+    generation = event["object"]["metadata"]["generation"]
+    return bool(event["type"] == "MODIFIED" and observed == generation)
