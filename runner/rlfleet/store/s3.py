@@ -204,8 +204,9 @@ def _refusal(problem: str) -> StoreError:
 
 
 def _code(error: Exception) -> str | None:
-    is_answer = isinstance(error, boto.ClientError)
-    return error.response.get("Error", {}).get("Code") if is_answer else None
+    answer = error.response if isinstance(error, boto.ClientError) else {}
+    code: str | None = answer.get("Error", {}).get("Code")
+    return code
 
 
 def _wants_new_keys(error: Exception) -> bool:
