@@ -40,7 +40,7 @@ def _numpy_twister(bits: Any) -> Any:
 
 
 def _peek_numpy() -> object:
-    bits = np.random.get_bit_generator()  # type: ignore[no-untyped-call]
+    bits = np.random.get_bit_generator()  # type: ignore[attr-defined]
     return repr(bits.state) if (twister := _numpy_twister(bits)) is None else twister.raw
 
 
