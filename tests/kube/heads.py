@@ -11,8 +11,8 @@ import sys
 import tempfile
 import time
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout, suppress
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import psutil
@@ -86,7 +86,7 @@ def fates(folder):
     def has_job():
         return as_kubelet(container["livenessProbe"]) == 0
 
-    seen, head, background = {}, Head(folder), ThreadPoolExecutor()
+    seen, head, background = {}, Head(folder), ThreadPool(3)
     seen["has job"] = [has_job()]
     for job, entrypoint, runtime_env in (
         ("done", "echo héllo", {}),
@@ -102,7 +102,9 @@ def fates(folder):
     seen["has job"].append(has_job())
 
     def once(job, entrypoint):
-        return background.submit(submit, job, f"mkdir {folder}/{job} || exit 0; {entrypoint}")
+        return background.apply_async(
+            submit, (job, f"mkdir {folder}/{job} || exit 0; {entrypoint}")
+        )
 
     submitter._SILENT_SECONDS = submitter._NEXT_HEAD_SECONDS = 1000
     starting = once("starting", "sleep 600")
@@ -116,16 +118,16 @@ def fates(folder):
     head.send(signal.SIGKILL)
     head = Head(folder)
     seen |= {
-        "starting": starting.result(),
-        "drained": drained.result(),
-        "crashed": crashed.result(),
+        "starting": starting.get(),
+        "drained": drained.get(),
+        "crashed": crashed.get(),
     }
 
-    silent = background.submit(submit, "silent", "sleep 600")
+    silent = background.apply_async(submit, ("silent", "sleep 600"))
     wait_for(lambda: status("silent") == "RUNNING", "the job")
     head.send(signal.SIGSTOP)
     submitter._SILENT_SECONDS = 1
-    seen["silent"] = silent.result()
+    seen["silent"] = silent.get()
     head.send(signal.SIGKILL)
     return seen
 
