@@ -80,8 +80,8 @@ spec:
             - -dir=/data
             - -ip=127.0.0.1
             - -ip.bind=127.0.0.1
-            - -master.telemetry=false
-            - -master.volumeSizeLimitMB=256
+            - -master=false
+            - -master.peers=127.0.0.1:9333.19333
             - -volume.max=0
             - -volume.preStopSeconds=0
             - -s3
@@ -112,4 +112,23 @@ spec:
           readinessProbe:
             tcpSocket: {port: s3}
             periodSeconds: 2
+        # Inside `weed server`, the master is known by two spellings of its address. The others
+        # then reconnect as they start, and can set off a race that keeps a core busy for good.
+        - name: master
+          image: {{ .Values.builtinStore.image | quote }}
+          command:
+            - weed
+            - master
+            - -mdir=/data
+            - -ip=127.0.0.1
+            - -ip.bind=127.0.0.1
+            - -peers=none
+            - -telemetry=false
+            - -volumeSizeLimitMB=256
+          env: [{name: HOME, value: /tmp}]
+          securityContext: {{ include "rlfleet.lockedDown" . }}
+          resources: {requests: {cpu: 10m, memory: 64Mi}, limits: {memory: 512Mi}}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            - {name: data, mountPath: /data}
 {{- end }}
