@@ -246,12 +246,26 @@ def _restoring(table: dict) -> Iterator[None]:  # type: ignore[type-arg]
 def evict_changed() -> None:
     """Has each module whose file or inputs have changed imported anew, when it is next wanted."""
     importlib.invalidate_caches()
-    evict([name for name, each in loaded.items() if _has_changed(name, each)])
+    # One that the user has imported again is adopted anew. What imported it holds its old self.
+    again = {
+        name
+        for name, each in loaded.items()
+        if name in sys.modules and vars(sys.modules[name]).get("__spec__") is not each.spec
+    }
+    for name in again:
+        del loaded[name]
+    evict(
+        [
+            n
+            for n, each in loaded.items()
+            if again & {*reachable([n], kept=True)} or _has_changed(n, each)
+        ]
+    )
 
 
 def _has_changed(name: str, each: Loaded) -> bool:
-    if vars(sys.modules.get(name, sys)).get("__spec__") is not each.spec:
-        return True  # the user has dropped or reloaded it
+    if name not in sys.modules:
+        return True
     has_moved = (found := locate(name)) and found.origin != file_of(each.module)
     return bool(has_moved or changes(each.values | each.kept_values))
 
