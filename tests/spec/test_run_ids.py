@@ -44,7 +44,7 @@ def test_a_raised_version_changes_the_ids_of_the_runs_that_use_it(name, monkeypa
     def ids_with(raised):
         pretend_versions(monkeypatch, raised)
         stacked = {"id": "CartPole-v1", "wrappers": ["rlfleet/FrameStack"]}
-        return ids(env=stacked, eval={"every": 100, "env": "Acrobot-v1"})
+        return ids(env=stacked, eval={"every": 100, "env": {"id": "Acrobot-v1", "wrappers": []}})
 
     assert ids_with([name]) != ids_with([]) == ids_with(["sac", "evaluate", "Pendulum-v1"])
 
