@@ -255,6 +255,17 @@ def test_agents_without_a_score_count_as_missing_and_cannot_be_picked_by_it(stor
     assert seed_counts(store, "agents")[0] == ("ppo learning_rate=1e-09", 0, 2)
 
 
+def test_a_study_that_lost_every_run_still_lists_its_setting(store, monkeypatch):
+    monkeypatch.setattr(page, "draw", lambda figure: (b"<svg/>", b"%PDF"))
+    monkeypatch.setattr(PPO, "update", lambda *_: 1 / 0)
+    run(study(agents=train(), final=evaluate("agents"), best=top("agents")), store, may_fail=True)
+    assert seed_counts(store, "final") == [("ppo", 0, 2)]
+    assert leader(store) is None
+    opened = Store.open(store)
+    files = build.build_report(opened, opened.experiments.open("study"))
+    assert b"could not be shown" not in files["index.html"]
+
+
 def test_training_returns_are_not_ranked_among_evaluations(store):
     run(study(agents=train(cases=[{}, {"eval": EVAL}])), store)
     assert [row["task"].rpartition(":")[2] for row in ranking(store, "agents")] == [

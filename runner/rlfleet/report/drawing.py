@@ -38,9 +38,10 @@ def draw(block: Figure) -> tuple[bytes, bytes]:
 def _wrap_dollars_as_text(figure: matplotlib.figure.Figure) -> None:
     """To wrap a text, Matplotlib measures `$…$` as a formula even where the style forbids that."""
     for owner in (*figure.axes, figure):
+        points = owner.get_window_extent().width / figure.dpi * 72
         for text in owner.findobj(Text):
             if text.get_wrap() and "$" in text.get_text():
-                letters = owner.bbox.width / figure.dpi * 72 / (0.6 * text.get_fontsize())
+                letters = points / (0.6 * float(text.get_fontsize()))
                 text.set(wrap=False, text=textwrap.fill(text.get_text(), max(12, int(letters))))
 
 

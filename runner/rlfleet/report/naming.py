@@ -69,7 +69,8 @@ class SettingNames:
     def _names(self) -> dict[str, str]:
         for stage, labels in self._sources.items():
             self._note_new_runs(stage.rpartition("/")[2], labels)
-        first_hand, together = [], []
+        first_hand: list[_Named] = []
+        together = []
         for stage, everyone in self._stages.items():
             labels = list(filter(setting.definition_of, everyone))
             first_hand += map(self._enter, self._note_new_runs(stage, labels))
@@ -84,7 +85,7 @@ class SettingNames:
         keys = [(setting.task_and_setting(label), label.get("env")) for label in new]
         for key, label in zip(keys, new, strict=True):
             rivals[label.get("algorithm")].setdefault(key, label)
-        homes = {}
+        homes: dict[object, tuple[str, set[str]]] = {}
         for group in rivals.values():
             varied = _differing([_values(_with_environments(each)) for each in group.values()])
             homes |= {key: (stage, set(varied)) for key in group}

@@ -182,4 +182,5 @@ class _Task:
     def means(self, orders: Array) -> Array:
         """[2, permutations, settings], for `orders` [permutations, runs]."""
         starts = self.sizes.cumsum() - self.sizes
-        return np.add.reduceat(self._standardised[:, orders], starts, axis=2) / self.sizes
+        sums: Array = np.add.reduceat(self._standardised[:, orders], starts, axis=2)
+        return sums / self.sizes

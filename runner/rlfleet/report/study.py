@@ -80,7 +80,7 @@ class StoredStage:
 
     def named(self, row: Json) -> Json:
         """A row or a stored label, with the name of its setting if it is about a run."""
-        if not (self._by_run and row.get("run")):
+        if not (row.get("run") and (self._by_run or setting.SETTING in row)):
             return setting.columns(row)
         row = self._with_setting(row)
         return {"run": row["run"], "setting": self.study.names.of(row)} | setting.columns(row)
