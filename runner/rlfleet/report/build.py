@@ -43,7 +43,7 @@ def build_report(store: Store, experiment: StoredExperiment) -> dict[str, bytes]
     if failures or status.cause:
         page.begin("Failures")
         page.add(partial(_failure_blocks, failures, status))
-    if spending := Spending(store, experiment):
+    if spending := Spending(experiment):
         page.begin("Compute used")
         page.add(partial(spending.blocks, status))
     page.begin("Provenance")

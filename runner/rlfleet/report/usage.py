@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from rlfleet.report.blocks import Block, Table
 from rlfleet.report.status import StageStatus, Status, TaskStatus
 from rlfleet.settings import Json
-from rlfleet.store import Store
 from rlfleet.store.experiments import StoredExperiment
 from rlfleet.store.records import Usage
 
@@ -13,7 +12,7 @@ from rlfleet.store.records import Usage
 class Spending:
     """Over every job under the experiment's name, so that retries and reused results count too."""
 
-    def __init__(self, store: Store, experiment: StoredExperiment) -> None:
+    def __init__(self, experiment: StoredExperiment) -> None:
         self.currency: str | None = None
         spent: dict[str, Usage] = {}
         for heartbeat in experiment.heartbeats():

@@ -89,7 +89,7 @@ def status(
     else:
         opened = Store.open(store)
     now = _follow(opened, name) if watch else _read(opened, name)
-    spending = Spending(opened, opened.experiments.open(now.experiment))
+    spending = Spending(opened.experiments.open(now.experiment))
 
     def rows(stage: "StageStatus") -> list[Json]:
         spent = (spending.of(stage.name, [task]) for task in stage.tasks)
