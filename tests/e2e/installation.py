@@ -89,6 +89,7 @@ def installed(admin, folder, values):
             for name, value in (variables | client.environment).items():
                 patch.setenv(name, value)
             yield installation
+            installation.describe()
     finally:
         admin.kubectl("delete", "namespace", client.namespace, "--wait=false")
 
@@ -104,6 +105,14 @@ class Installation:
         self._servers.start(name := f"forward-{port}", forward, self.client.environment)
         found = wait_for(lambda: re.search(r"127.0.0.1:\d+", self._servers.log(name)), "a port")
         return f"http://{found[0]}"
+
+    def describe(self):
+        """Pytest shows this if a test has failed."""
+        print(self.kubectl("get", "experiments,rayjobs,pods", "-o", "wide"))
+        print(self.kubectl("get", "events", "--sort-by=.metadata.creationTimestamp"))
+        print(self.kubectl("logs", "deployment/rlfleet-controller"))
+        for name in {key.split("/")[1] for key in Store.open(RESULTS).backend.keys("logs")}:
+            print(self.log(name))
 
     def profile(self, **changes):
         text = self.get("configmap", "rlfleet-profile")["data"]["profile.yaml"]
@@ -162,20 +171,26 @@ class Installation:
     def open(self, gate):
         Store.open(RESULTS).backend.put(f"e2e/open/{gate}", b"")
 
+    def counts(self, gate):
+        """The pod of each copy of the environment, and the steps that the copy has counted."""
+        backend = Store.open(RESULTS).backend
+        keys = backend.keys(f"e2e/steps/{gate}")
+        return [(key.split("/")[3], int(backend.get(key))) for key in keys]
+
     def steps_by_pod(self, gate):
-        """By the environments' own count."""
-        backend, steps = Store.open(RESULTS).backend, {}
-        for key in backend.keys(f"e2e/steps/{gate}"):
-            pod = key.split("/")[3]
-            steps[pod] = steps.get(pod, 0) + int(backend.get(key))
-        return steps
+        """Of the copy that got furthest: rlfleet tries the environment out on others."""
+        return dict(sorted(self.counts(gate)))
+
+    def steps_taken(self, gate):
+        """On workers, with those that were lost or replayed."""
+        return sum(steps for pod, steps in self.steps_by_pod(gate).items() if "-head-" not in pod)
 
     def until_training(self, name, gate=None, besides=()):
         """Returns the name of a worker that has done some iterations."""
 
         def worker():
             steps = self.steps_by_pod(gate or name)
-            return next((p for p in steps if p not in besides and steps[p] > 4 * ITERATION), None)
+            return next((p for p in steps if p not in besides and steps[p] > 5 * ITERATION), None)
 
         return self.until(name, worker, "training")
 

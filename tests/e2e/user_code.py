@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 PAUSE_SECONDS = 0.2
-TRIAL_STEPS = 32  # rlfleet tries an environment out on copies of its own, which do not count
+TRIAL_STEPS = 32  # these are not slowed, since rlfleet first tries an environment out
 
 
 @functools.cache

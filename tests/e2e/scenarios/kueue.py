@@ -42,4 +42,4 @@ def test_studies_queue_for_one_quota_and_a_higher_priority_preempts(install, und
     for name in ("second", "first"):
         assert not team.until_ended(name).get("retries")
         assert weights(RESULTS, name) == undisturbed()
-    assert sum(team.steps_by_pod("first").values()) <= STEPS + ITERATION + EPISODE
+    assert team.steps_taken("first") <= STEPS + ITERATION + EPISODE

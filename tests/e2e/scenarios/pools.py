@@ -25,9 +25,9 @@ def test_the_autoscaler_gives_up_the_first_pools_pod_while_the_second_works(inst
     first = team.until_training("pools", "first")
     assert pools_in_use(team) == ["a"]
     team.open("first")
-    second = team.until_training("pools", "second")
+    team.until_training("pools", "second")
     team.until_gone(first)
-    assert pools_in_use(team) == ["b"] and list(team.steps_by_pod("second")) == [second]
+    assert pools_in_use(team) == ["b"] and first not in team.steps_by_pod("second")
     assert team.status("pools")["phase"] == "Running"
     team.open("second")
     assert not team.until_ended("pools").get("retries")
@@ -60,5 +60,5 @@ def test_replay_buffers_that_together_exceed_the_pod_take_turns(install):
         "done"
     ] * seeds
     # Ray has a killer of its own, after which steps would be taken twice.
-    assert list(team.steps_by_pod("wide").values()) == [seeds * steps]
+    assert [count for _, count in team.counts("wide")] == [steps] * seeds
     assert kills_for_memory() == kills

@@ -1,5 +1,6 @@
 """One undisturbed study, from `helm install` to its results, report and log in S3."""
 
+import base64
 import os
 import re
 import secrets
@@ -144,8 +145,8 @@ def test_its_report_has_its_figures_and_its_cost(seen):
     (key,) = (each for each in backend.keys("experiments") if each.endswith("index.html"))
     page = backend.get(key).decode()
     assert "could not be shown" not in page and "$HOME $(X) $$" in page
-    figures = [each for each in backend.keys(key.removesuffix("/index.html")) if ".svg" in each]
-    assert any("agents" in each for each in figures), figures
+    figures = map(base64.b64decode, re.findall(r"data:image/svg\+xml;base64,([\w+/=]+)", page))
+    assert any(b"$HOME" in each for each in figures)
     assert "CPU-hours" in page and "USD" in page
 
 
