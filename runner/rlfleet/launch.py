@@ -29,7 +29,7 @@ def launch(
     workers: int | None,
     overrides: Sequence[str],
     report: bool,
-    device: str | None,
+    device: str | None = None,
     watcher: Watcher | None = None,
 ) -> Outcome:
     if workers is not None and workers < 0:

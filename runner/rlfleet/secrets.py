@@ -27,8 +27,8 @@ def masked(value: Any) -> Any:
             for secret in _spellings():
                 value = value.replace(secret, _MASK)
         case bytes():
-            for secret in map(os.fsencode, _spellings()):
-                value = value.replace(secret, b"*" * len(secret))  # a binary format keeps its shape
+            for raw in map(os.fsencode, _spellings()):
+                value = value.replace(raw, b"*" * len(raw))  # a binary format keeps its shape
         case dict():
             value = {masked(key): masked(item) for key, item in value.items()}
         case list() | tuple():

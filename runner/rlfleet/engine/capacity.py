@@ -65,8 +65,9 @@ class Capacity:
         """Of a cohort of such tasks. A pod's GPUs are paid for whether they are used or not."""
         cpus = min(1 + task.env_workers, self.processes)
         gpus = max(self.gpus * cpus / self.cpus, self.gpu_share(task) if task.whole_gpu else 0)
-        hourly = self.prices and cpus * self.prices.cpu_hour + gpus * self.prices.gpu_hour
-        cost = None if hourly is None else hourly * seconds / 3600
+        cost = None
+        if self.prices:
+            cost = (cpus * self.prices.cpu_hour + gpus * self.prices.gpu_hour) * seconds / 3600
         return Usage(cpu_seconds=cpus * seconds, gpu_seconds=gpus * seconds, cost=cost)
 
     @property

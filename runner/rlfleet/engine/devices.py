@@ -40,7 +40,7 @@ def prove_gpu() -> int:
     try:
         with warnings.catch_warnings(action="ignore"):  # the error says the same
             weights = torch.ones((2, 4, 4), device="cuda", requires_grad=True)
-            bmm(bmm(weights, weights), weights[..., :1]).sum().backward()  # type: ignore[no-untyped-call]
+            bmm(bmm(weights, weights), weights[..., :1]).sum().backward()
         assert weights.grad is not None and weights.grad.sum() == 384, "it computed a wrong sum"
     except torch.OutOfMemoryError:
         raise  # others are using it, which may pass

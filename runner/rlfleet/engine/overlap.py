@@ -12,7 +12,7 @@ from greenlet import getcurrent, greenlet
 Condition = Callable[[], bool]
 
 
-class _Stage(greenlet):
+class _Stage(greenlet):  # type: ignore[misc]
     name: str
 
 

@@ -37,7 +37,7 @@ def normalisation_of(env: Any) -> Json:
         for layer in _involved(env, kind):
             if isinstance(layer, _KINDS[kind][0]):
                 settings[f"norm_{kind}"] = True
-                settings |= {"gamma": layer.gamma} if kind == "reward" else {}
+                settings |= {"gamma": vars(layer)["gamma"]} if kind == "reward" else {}
             elif limit := _clips_at(layer):
                 settings[f"clip_{kind}"] = limit
             else:

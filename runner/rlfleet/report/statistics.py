@@ -183,4 +183,5 @@ class _Task:
         """[2, permutations, settings], for `orders` [permutations, runs]."""
         starts = self.sizes.cumsum() - self.sizes
         sums: Array = np.add.reduceat(self._standardised[:, orders], starts, axis=2)
-        return sums / self.sizes
+        means: Array = sums / self.sizes
+        return means

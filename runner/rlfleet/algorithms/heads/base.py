@@ -48,5 +48,5 @@ class Head(ABC):
     def to_env(self, actions: Array) -> Array:
         """Actions of the distribution as flat actions of the environment."""
         if self.blueprint.ignores_action_start:
-            return actions - np.array(self.space.starts)
+            return np.asarray(actions - self.space.starts)
         return actions if self.bounds is None else np.clip(actions, *self.bounds)

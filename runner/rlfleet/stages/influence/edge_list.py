@@ -108,7 +108,7 @@ def _whole_number(text: str) -> int | None:
     return int(number) if number == int(number) and abs(number) < 10**18 else None
 
 
-def _doubts(ids: list[str], edges: Array, *, settled: bool) -> Iterator[tuple[Array, str]]:
+def _doubts(ids: list[str], edges: Array, *, settled: bool) -> Iterator[tuple[Any, str]]:
     """Where some ids are text: masks of the rows that may be no edges, each with the reason."""
 
     def are(pattern: re.Pattern[str]) -> Array:

@@ -50,5 +50,5 @@ def env_revisions(recipe: Recipe, env: EnvSpec, settings: AlgorithmSettings) -> 
     from rlfleet.envs.agent_view import revisions
 
     periodic, hindsight = recipe.eval, bool(getattr(settings, "hindsight", None))
-    envs, metrics = [env, periodic and periodic.env], periodic.metrics if periodic else ()
+    envs, metrics = ([env, periodic.env], periodic.metrics) if periodic else ([env], ())
     return revisions(envs, metrics, hindsight=hindsight)
