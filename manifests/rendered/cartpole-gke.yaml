@@ -1,12 +1,12 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: cartpole-52aa0c74d3
+  name: cartpole-56eb4c5de0
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-52aa0c74d3
+    rlfleet.dev/job: cartpole-56eb4c5de0
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "29e1d3a2ffa012ce"
@@ -51,26 +51,26 @@ data:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: cartpole-52aa0c74d3
+  name: cartpole-56eb4c5de0
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-52aa0c74d3
+    rlfleet.dev/job: cartpole-56eb4c5de0
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "29e1d3a2ffa012ce"
 spec:
   podSelector:
     matchLabels:
-      rlfleet.dev/job: cartpole-52aa0c74d3
+      rlfleet.dev/job: cartpole-56eb4c5de0
   policyTypes:
     - Ingress
   ingress:
     - from:
         - podSelector:
             matchLabels:
-              rlfleet.dev/job: cartpole-52aa0c74d3
+              rlfleet.dev/job: cartpole-56eb4c5de0
     - from:
         - podSelector:
             matchLabels:
@@ -83,12 +83,12 @@ spec:
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
-  name: cartpole-52aa0c74d3
+  name: cartpole-56eb4c5de0
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-52aa0c74d3
+    rlfleet.dev/job: cartpole-56eb4c5de0
   annotations:
     kustomize.toolkit.fluxcd.io/ssa: IfNotPresent
     rlfleet.dev/name: cartpole
@@ -142,7 +142,7 @@ spec:
           labels:
             app.kubernetes.io/part-of: rlfleet
             rlfleet.dev/experiment: cartpole
-            rlfleet.dev/job: cartpole-52aa0c74d3
+            rlfleet.dev/job: cartpole-56eb4c5de0
             rlfleet.dev/role: head
           annotations:
             cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -259,7 +259,7 @@ spec:
               emptyDir: {}
             - name: rlfleet-spec
               configMap:
-                name: cartpole-52aa0c74d3
+                name: cartpole-56eb4c5de0
             - name: autoscaler-tmp
               emptyDir: {}
             - name: autoscaler-home
@@ -286,7 +286,7 @@ spec:
             labels:
               app.kubernetes.io/part-of: rlfleet
               rlfleet.dev/experiment: cartpole
-              rlfleet.dev/job: cartpole-52aa0c74d3
+              rlfleet.dev/job: cartpole-56eb4c5de0
               rlfleet.dev/role: worker
           spec:
             restartPolicy: Never
@@ -341,6 +341,15 @@ spec:
                         - python
                         - "-m"
                         - rlfleet.engine.drain
+                livenessProbe:
+                  httpGet:
+                    path: /api/healthz
+                    port: 52365
+                  initialDelaySeconds: 60
+                  periodSeconds: 10
+                  timeoutSeconds: 10
+                  failureThreshold: 6
+                  terminationGracePeriodSeconds: 15
                 env:
                   - name: HOME
                     value: /home/rlfleet
@@ -389,13 +398,13 @@ spec:
                 emptyDir: {}
               - name: rlfleet-spec
                 configMap:
-                  name: cartpole-52aa0c74d3
+                  name: cartpole-56eb4c5de0
   submitterPodTemplate:
     metadata:
       labels:
         app.kubernetes.io/part-of: rlfleet
         rlfleet.dev/experiment: cartpole
-        rlfleet.dev/job: cartpole-52aa0c74d3
+        rlfleet.dev/job: cartpole-56eb4c5de0
         rlfleet.dev/role: submitter
       annotations:
         cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -425,7 +434,7 @@ spec:
                 topologyKey: kubernetes.io/hostname
                 labelSelector:
                   matchLabels:
-                    rlfleet.dev/job: cartpole-52aa0c74d3
+                    rlfleet.dev/job: cartpole-56eb4c5de0
                     rlfleet.dev/role: head
       securityContext:
         runAsNonRoot: true
@@ -474,4 +483,4 @@ spec:
           emptyDir: {}
         - name: rlfleet-spec
           configMap:
-            name: cartpole-52aa0c74d3
+            name: cartpole-56eb4c5de0

@@ -194,8 +194,8 @@ class Installation:
 
         return self.until(name, worker, "training")
 
-    def until_gone(self, pod):
-        eventually(lambda: not self.get("pod", pod), f"{pod} to go", 300)
+    def until_gone(self, pod, seconds=300):
+        eventually(lambda: not self.get("pod", pod), f"{pod} to go", seconds)
 
     def record(self, name):
         """The latest of its one run."""

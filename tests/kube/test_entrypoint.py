@@ -86,7 +86,7 @@ def test_secrets_and_rays_lines_are_dropped_and_the_users_stay(job, store):
 
 def test_the_raylets_messages_are_dropped_whole_and_a_workers_are_not():
     script = """
-from rlfleet.kube.driver import quieten_ray
+from rlfleet.cli.job_driver import quieten_ray
 quieten_ray()
 from ray._private.worker import print_to_stdstream
 for pid, line in (("raylet", "A worker died.\\nIts traceback"), (7, "the user's")):

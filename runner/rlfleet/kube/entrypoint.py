@@ -19,7 +19,7 @@ from rlfleet.secrets import masked
 from rlfleet.store import Store
 from rlfleet.store.logs import LogWriter
 
-DRIVER = [sys.executable, "-m", "rlfleet.kube.driver"]
+DRIVER = [sys.executable, "-m", "rlfleet.cli.job_driver"]
 
 _PLAIN_OUTPUT = {"PYTHONUNBUFFERED": "1", "RAY_COLOR_PREFIX": "0", "RAY_DEDUP_LOGS": "0"}
 _RAYS_OWN_LINE = re.compile(

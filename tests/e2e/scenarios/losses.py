@@ -15,6 +15,7 @@ from tests.e2e.installation import (
 from tests.e2e.node import CTR
 
 pytestmark = on_our_node
+PROMISED_SECONDS = 120
 
 
 @contextmanager
@@ -65,6 +66,7 @@ def test_a_study_goes_on_when_a_workers_packets_and_then_the_heads_are_dropped(
     team = install()
     first, before = start(team, "silent")
     with silenced(team.get("pod", first)):
+        team.until_gone(first, PROMISED_SECONDS)
         second = team.until_training("silent", besides=[first])
     assert not team.status("silent").get("retries")
 
@@ -75,6 +77,6 @@ def test_a_study_goes_on_when_a_workers_packets_and_then_the_heads_are_dropped(
             pod = team.get("pod", head["metadata"]["name"])
             return not pod or "deletionTimestamp" in pod["metadata"]
 
-        eventually(is_given_up, "the head to be missed, as promised, within two minutes", 120)
+        eventually(is_given_up, "the head to be given up", PROMISED_SECONDS)
         team.until_training("silent", besides=[first, second])
     assert assert_it_resumed(team, "silent", before, undisturbed)["retries"] == 1

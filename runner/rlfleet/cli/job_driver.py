@@ -1,4 +1,4 @@
-"""The entrypoint's child: `rlfleet run` without Ray's own messages, and then its outcome."""
+"""What a cluster's entrypoint runs: `rlfleet run` without Ray's messages, and then its outcome."""
 
 import json
 import re
