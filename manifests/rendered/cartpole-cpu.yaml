@@ -165,7 +165,7 @@ spec:
                     command:
                       - sh
                       - "-c"
-                      - "echo 'rlfleet-outcome: {\"state\":\"interrupted\",\"cause\":\"\",\"will_recur\":false}' | tee -a /tmp/ray/session_latest/logs/job-driver-*; python -m rlfleet.engine.drain; sleep 5"
+                      - "echo 'rlfleet-outcome: {\"state\":\"interrupted\",\"cause\":\"\",\"will_recur\":false}' | tee -a /tmp/ray/session_latest/logs/job-driver-*; python -m rlfleet.drain; sleep 5"
               livenessProbe:
                 exec:
                   command:
@@ -290,7 +290,7 @@ spec:
                       command:
                         - python
                         - "-m"
-                        - rlfleet.engine.drain
+                        - rlfleet.drain
                 livenessProbe:
                   httpGet:
                     path: /api/healthz

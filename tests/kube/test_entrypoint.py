@@ -104,16 +104,19 @@ def test_a_killed_driver_is_worth_a_retry_and_each_attempt_keeps_its_log(job, st
     assert lines[1::3] == ["first", "second"] and lines[3].startswith("--- Attempt 2 of 2 began")
 
 
-def test_told_to_stop_it_waits_for_the_driver_to_save(job, store):
+def test_a_drain_waits_for_the_driver_to_save_and_for_the_log(job, store, tmp_path, monkeypatch):
+    monkeypatch.setenv("RLFLEET_JOB", "{}")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     stopped = Outcome(state="interrupted")
     process = job(
         script="import signal; signal.pthread_sigmask(signal.SIG_BLOCK, [15]); print('training'); "
         f"signal.sigwait([15]); print('saved'); print({stopped.line()!r})"
     )
     assert process.stdout.readline() == "training\n"
-    process.terminate()
+    subprocess.run([sys.executable, "-m", "rlfleet.drain"], check=True)
+    lines = command("logs", "study", "--store", store).stdout.splitlines()
+    assert lines[1:] == ["training", "saved", "--- Attempt 1 of 1: interrupted."]
     assert ending(process) == (1, ["saved"], stopped)
-    assert "saved" in command("logs", "study", "--store", store).stdout
 
 
 def test_a_log_is_saved_as_it_grows_and_catches_up_after_an_outage(store, monkeypatch):

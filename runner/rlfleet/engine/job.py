@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import psutil
 
+from rlfleet.drain import delaying_the_drain
 from rlfleet.engine.context import BaseContext, distinct
 from rlfleet.engine.devices import Device
-from rlfleet.engine.drain import delaying_the_drain
 from rlfleet.engine.overlap import current_stage, overlap, wait_until
 from rlfleet.engine.pool import InProcess, Pool
 from rlfleet.engine.pulse import Pulse, Watcher

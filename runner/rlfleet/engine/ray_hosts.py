@@ -9,8 +9,8 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from rlfleet.drain import delaying_the_drain
 from rlfleet.engine.capacity import Capacity
-from rlfleet.engine.drain import delaying_the_drain
 from rlfleet.engine.signals import StopRequest
 from rlfleet.envs.hosts import CLOSING_SECONDS, HostLost, Resident
 from rlfleet.spec.code import activate

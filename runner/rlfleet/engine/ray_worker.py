@@ -14,8 +14,8 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rlfleet.drain import delaying_the_drain
 from rlfleet.engine.devices import UnusableGpu, prove_gpu
-from rlfleet.engine.drain import delaying_the_drain
 from rlfleet.engine.ray_hosts import RayHost
 from rlfleet.engine.signals import StopRequest
 from rlfleet.engine.worker import Ending, perform

@@ -14,6 +14,7 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 
+from rlfleet.drain import delaying_the_drain
 from rlfleet.kube.outcome import Outcome
 from rlfleet.secrets import masked
 from rlfleet.store import Store
@@ -67,19 +68,26 @@ def _outcome_of_silent_driver(status: int) -> Outcome:
 
 def main(spec: str) -> int:
     name = json.loads(Path(spec).read_bytes())["metadata"]["name"]
-    with LogWriter(lambda: Store.open(create=True).backend, name) as log:
-        driver = subprocess.Popen(
-            [*DRIVER, spec],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-            env=_PLAIN_OUTPUT | dict(os.environ),
-        )
-        assert driver.stdout
-        # Told to stop, we stay until the driver has saved its runs and the log is in the store.
-        signal.signal(signal.SIGTERM, lambda *_: driver.terminate())
-        relay = _Relay(driver.stdout, log)
+    log = LogWriter(lambda: Store.open(create=True).backend, name)
+    driver = subprocess.Popen(
+        [*DRIVER, spec],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+        env=_PLAIN_OUTPUT | dict(os.environ),
+    )
+    assert driver.stdout
+    relay = _Relay(driver.stdout, log)
+
+    def stop(*_: object) -> None:
+        if driver.poll() is None:
+            driver.terminate()
+            log.hurry(f"{Outcome(state='interrupted').line()}\n")  # the pod may end before we do
+
+    # Told to stop, we stay until the driver has saved its runs and the log is in the store.
+    signal.signal(signal.SIGTERM, stop)
+    with delaying_the_drain(), log:
         relay.start()
         status = driver.wait()
         relay.join(_LAST_LINES_SECONDS)

@@ -56,7 +56,8 @@ class LogWriter:
         self._open_backend, self._folder = open_backend, f"logs/{slug(name)}/{stamp()}"
         self._number, self._part = 0, bytearray()
         self._unsaved: dict[int, bytearray] = {}
-        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._lock, self._closed = threading.RLock(), threading.Event()
+        self._hurried = threading.Event()
         self._saver = threading.Thread(target=self._keep_saving, daemon=True)
 
     def __enter__(self) -> Self:
@@ -65,6 +66,7 @@ class LogWriter:
 
     def __exit__(self, *_: object) -> None:
         self._closed.set()
+        self._hurried.set()
         self._saver.join(_LAST_SAVE_SECONDS)
 
     def write(self, line: str) -> None:
@@ -74,10 +76,15 @@ class LogWriter:
             self._part += line.encode(errors="replace")
             self._unsaved[self._number] = self._part
 
+    def hurry(self, line: str) -> None:
+        """Writes `line`, and from now on saves every second."""
+        self.write(line)
+        self._hurried.set()
+
     def _keep_saving(self) -> None:
         backend, has_warned, is_last = None, False, False
         while not is_last:
-            is_last = self._closed.wait(SAVE_SECONDS)
+            is_last = self._hurried.wait(SAVE_SECONDS) and self._closed.wait(1)
             try:
                 self._save(backend := backend or self._open_backend())
             except RlfleetError as error:
