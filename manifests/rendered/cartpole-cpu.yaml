@@ -1,12 +1,12 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: cartpole-c7943636cf
+  name: cartpole-673011228c
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-c7943636cf
+    rlfleet.dev/job: cartpole-673011228c
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "9aa482779d29c3dc"
@@ -50,26 +50,26 @@ data:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: cartpole-c7943636cf
+  name: cartpole-673011228c
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-c7943636cf
+    rlfleet.dev/job: cartpole-673011228c
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "9aa482779d29c3dc"
 spec:
   podSelector:
     matchLabels:
-      rlfleet.dev/job: cartpole-c7943636cf
+      rlfleet.dev/job: cartpole-673011228c
   policyTypes:
     - Ingress
   ingress:
     - from:
         - podSelector:
             matchLabels:
-              rlfleet.dev/job: cartpole-c7943636cf
+              rlfleet.dev/job: cartpole-673011228c
     - from:
         - podSelector:
             matchLabels:
@@ -82,12 +82,12 @@ spec:
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
-  name: cartpole-c7943636cf
+  name: cartpole-673011228c
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-c7943636cf
+    rlfleet.dev/job: cartpole-673011228c
   annotations:
     kustomize.toolkit.fluxcd.io/ssa: IfNotPresent
     rlfleet.dev/name: cartpole
@@ -116,7 +116,7 @@ spec:
           labels:
             app.kubernetes.io/part-of: rlfleet
             rlfleet.dev/experiment: cartpole
-            rlfleet.dev/job: cartpole-c7943636cf
+            rlfleet.dev/job: cartpole-673011228c
             rlfleet.dev/role: head
           annotations:
             cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -227,7 +227,7 @@ spec:
               emptyDir: {}
             - name: rlfleet-spec
               configMap:
-                name: cartpole-c7943636cf
+                name: cartpole-673011228c
     workerGroupSpecs:
       - groupName: workers-9cfea2
         replicas: 1
@@ -243,7 +243,7 @@ spec:
             labels:
               app.kubernetes.io/part-of: rlfleet
               rlfleet.dev/experiment: cartpole
-              rlfleet.dev/job: cartpole-c7943636cf
+              rlfleet.dev/job: cartpole-673011228c
               rlfleet.dev/role: worker
           spec:
             restartPolicy: Never
@@ -299,7 +299,6 @@ spec:
                   periodSeconds: 10
                   timeoutSeconds: 10
                   failureThreshold: 6
-                  terminationGracePeriodSeconds: 15
                 env:
                   - name: HOME
                     value: /home/rlfleet
@@ -344,13 +343,13 @@ spec:
                 emptyDir: {}
               - name: rlfleet-spec
                 configMap:
-                  name: cartpole-c7943636cf
+                  name: cartpole-673011228c
   submitterPodTemplate:
     metadata:
       labels:
         app.kubernetes.io/part-of: rlfleet
         rlfleet.dev/experiment: cartpole
-        rlfleet.dev/job: cartpole-c7943636cf
+        rlfleet.dev/job: cartpole-673011228c
         rlfleet.dev/role: submitter
       annotations:
         cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -378,7 +377,7 @@ spec:
                 topologyKey: kubernetes.io/hostname
                 labelSelector:
                   matchLabels:
-                    rlfleet.dev/job: cartpole-c7943636cf
+                    rlfleet.dev/job: cartpole-673011228c
                     rlfleet.dev/role: head
       securityContext:
         runAsNonRoot: true
@@ -427,4 +426,4 @@ spec:
           emptyDir: {}
         - name: rlfleet-spec
           configMap:
-            name: cartpole-c7943636cf
+            name: cartpole-673011228c

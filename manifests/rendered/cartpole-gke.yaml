@@ -1,12 +1,12 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: cartpole-56eb4c5de0
+  name: cartpole-deba5bf698
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-56eb4c5de0
+    rlfleet.dev/job: cartpole-deba5bf698
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "29e1d3a2ffa012ce"
@@ -51,26 +51,26 @@ data:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: cartpole-56eb4c5de0
+  name: cartpole-deba5bf698
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-56eb4c5de0
+    rlfleet.dev/job: cartpole-deba5bf698
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "29e1d3a2ffa012ce"
 spec:
   podSelector:
     matchLabels:
-      rlfleet.dev/job: cartpole-56eb4c5de0
+      rlfleet.dev/job: cartpole-deba5bf698
   policyTypes:
     - Ingress
   ingress:
     - from:
         - podSelector:
             matchLabels:
-              rlfleet.dev/job: cartpole-56eb4c5de0
+              rlfleet.dev/job: cartpole-deba5bf698
     - from:
         - podSelector:
             matchLabels:
@@ -83,12 +83,12 @@ spec:
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
-  name: cartpole-56eb4c5de0
+  name: cartpole-deba5bf698
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-56eb4c5de0
+    rlfleet.dev/job: cartpole-deba5bf698
   annotations:
     kustomize.toolkit.fluxcd.io/ssa: IfNotPresent
     rlfleet.dev/name: cartpole
@@ -142,7 +142,7 @@ spec:
           labels:
             app.kubernetes.io/part-of: rlfleet
             rlfleet.dev/experiment: cartpole
-            rlfleet.dev/job: cartpole-56eb4c5de0
+            rlfleet.dev/job: cartpole-deba5bf698
             rlfleet.dev/role: head
           annotations:
             cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -259,7 +259,7 @@ spec:
               emptyDir: {}
             - name: rlfleet-spec
               configMap:
-                name: cartpole-56eb4c5de0
+                name: cartpole-deba5bf698
             - name: autoscaler-tmp
               emptyDir: {}
             - name: autoscaler-home
@@ -286,7 +286,7 @@ spec:
             labels:
               app.kubernetes.io/part-of: rlfleet
               rlfleet.dev/experiment: cartpole
-              rlfleet.dev/job: cartpole-56eb4c5de0
+              rlfleet.dev/job: cartpole-deba5bf698
               rlfleet.dev/role: worker
           spec:
             restartPolicy: Never
@@ -349,7 +349,6 @@ spec:
                   periodSeconds: 10
                   timeoutSeconds: 10
                   failureThreshold: 6
-                  terminationGracePeriodSeconds: 15
                 env:
                   - name: HOME
                     value: /home/rlfleet
@@ -398,13 +397,13 @@ spec:
                 emptyDir: {}
               - name: rlfleet-spec
                 configMap:
-                  name: cartpole-56eb4c5de0
+                  name: cartpole-deba5bf698
   submitterPodTemplate:
     metadata:
       labels:
         app.kubernetes.io/part-of: rlfleet
         rlfleet.dev/experiment: cartpole
-        rlfleet.dev/job: cartpole-56eb4c5de0
+        rlfleet.dev/job: cartpole-deba5bf698
         rlfleet.dev/role: submitter
       annotations:
         cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -434,7 +433,7 @@ spec:
                 topologyKey: kubernetes.io/hostname
                 labelSelector:
                   matchLabels:
-                    rlfleet.dev/job: cartpole-56eb4c5de0
+                    rlfleet.dev/job: cartpole-deba5bf698
                     rlfleet.dev/role: head
       securityContext:
         runAsNonRoot: true
@@ -483,4 +482,4 @@ spec:
           emptyDir: {}
         - name: rlfleet-spec
           configMap:
-            name: cartpole-56eb4c5de0
+            name: cartpole-deba5bf698

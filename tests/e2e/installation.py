@@ -69,6 +69,8 @@ def installed(admin, folder, values):
     """While it lasts, `rlfleet` finds this cluster and this store."""
     client = admin.new_namespace()
     small = {"name": "ray", "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}}}
+    if "E2E_NODE" in os.environ:  # or each worker would compile the same loops
+        small["env"] = [{"name": "NUMBA_CACHE_DIR", "value": "/opt/cache"}]
     common = {
         "image": os.environ["E2E_IMAGE"],
         "imagePullPolicy": "Never" if "E2E_NODE" in os.environ else "IfNotPresent",
@@ -194,8 +196,8 @@ class Installation:
 
         return self.until(name, worker, "training")
 
-    def until_gone(self, pod, seconds=300):
-        eventually(lambda: not self.get("pod", pod), f"{pod} to go", seconds)
+    def until_gone(self, pod):
+        eventually(lambda: not self.get("pod", pod), f"{pod} to go", 300)
 
     def record(self, name):
         """The latest of its one run."""

@@ -81,19 +81,24 @@ def _start_runtime(plane):
 
 
 def _base_of_containers(folder):
-    """Puts site/ on the path of every container, and E2E_SOURCE, which saves building images."""
+    """Gives every container a shared cache, and puts site/ and E2E_SOURCE on its path."""
     spec = json.loads(subprocess.check_output([*CTR, "oci", "spec"]))
-    sources = {"site": Path(__file__).with_name("site"), "source": os.environ.get("E2E_SOURCE")}
-    mounts = [
-        {"destination": f"/opt/{name}", "type": "bind", "source": str(Path(source).resolve())}
-        for name, source in sources.items()
-        if source
-    ]
-    spec["mounts"] += [each | {"options": ["rbind", "ro"]} for each in mounts]
-    spec["process"]["env"] = ["PYTHONPATH=" + ":".join(each["destination"] for each in mounts)]
+
+    def mount(name, source, access):
+        binding = {"source": str(Path(source).resolve()), "options": ["rbind", access]}
+        spec["mounts"].append({"destination": f"/opt/{name}", "type": "bind"} | binding)
+        return f"/opt/{name}"
+
+    (cache := folder / "cache").mkdir()
+    cache.chmod(0o777)
+    mount("cache", cache, "rw")
+    path = [mount("site", Path(__file__).with_name("site"), "ro")]
+    if source := os.environ.get("E2E_SOURCE"):
+        path.append(mount("source", source, "ro"))
+    spec["process"]["env"] = [f"PYTHONPATH={':'.join(path)}"]
     del spec["process"]["rlimits"]  # ctr's own, of 1024 files
-    (path := folder / "container.json").write_text(json.dumps(spec))
-    return path
+    (file := folder / "container.json").write_text(json.dumps(spec))
+    return file
 
 
 def _start_kubelet(plane):

@@ -29,6 +29,11 @@ def silenced(pod):
         subprocess.run(["iptables", "--wait", "--table", "raw", "--delete", *rule], check=True)
 
 
+def until_given_up(team, pod):
+    stopping = f"--field-selector=reason=Killing,involvedObject.name={pod}"
+    eventually(lambda: team.get("events", stopping), f"{pod} to be given up", PROMISED_SECONDS)
+
+
 def start(team, name):
     """Returns the worker and the run's record, once it has a checkpoint to go back to."""
     team.apply(shipped(name, agents=gated(name, checkpoint_every=4 * ITERATION)))
@@ -66,17 +71,12 @@ def test_a_study_goes_on_when_a_workers_packets_and_then_the_heads_are_dropped(
     team = install()
     first, before = start(team, "silent")
     with silenced(team.get("pod", first)):
-        team.until_gone(first, PROMISED_SECONDS)
+        until_given_up(team, first)
         second = team.until_training("silent", besides=[first])
     assert not team.status("silent").get("retries")
 
     (head,) = team.pods("silent", "head")
     with silenced(head):
-
-        def is_given_up():
-            pod = team.get("pod", head["metadata"]["name"])
-            return not pod or "deletionTimestamp" in pod["metadata"]
-
-        eventually(is_given_up, "the head to be given up", PROMISED_SECONDS)
+        until_given_up(team, head["metadata"]["name"])
         team.until_training("silent", besides=[first, second])
     assert assert_it_resumed(team, "silent", before, undisturbed)["retries"] == 1
