@@ -126,7 +126,7 @@ def test_at_the_behaviour_the_bound_is_the_mean_less_the_least_penalty(explorati
     settings = POISSettings(exploration=exploration, n_episodes=8, delta=0.2, offline_steps=1)
     algorithm = POIS(Cohort(EnvSpec(id="rlfleet/LQG-v0"), [0], [settings], 1000))
     logged = algorithm.iterate()
-    ((bound, behaviour),) = algorithm._last
+    bound, behaviour = algorithm._bound(0)
     expected = bound.returns.mean() - bound.returns.abs().max() * math.sqrt(0.8 / (0.2 * 8))
     assert bound(behaviour).item() == pytest.approx(expected.item())
     assert logged["bound"][0] > expected

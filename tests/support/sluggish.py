@@ -11,6 +11,7 @@ import gymnasium
 import threadpoolctl
 
 from tests.support.programs import wait_for
+from tests.support.toys import is_a_check
 
 
 class Jittery(gymnasium.Wrapper):
@@ -20,9 +21,13 @@ class Jittery(gymnasium.Wrapper):
         super().__init__(env)
         self._notes, self._noted = Path(notes), False
 
+    def reset(self, *, seed=None, options=None):
+        self._is_checked = is_a_check(seed)
+        return super().reset(seed=seed, options=options)
+
     def step(self, action):
         time.sleep(random.expovariate(2000))
-        if not self._noted and self._notes.exists():
+        if not (self._noted or self._is_checked) and self._notes.exists():
             threads = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
             threads += [sys.modules["torch"].get_num_threads()] if "torch" in sys.modules else []
             note = {"threads": max(threads, default=1)}

@@ -53,6 +53,11 @@ class Noisy(Counter):
         return np.random.default_rng().random(2)
 
 
+def is_a_check(seed):
+    """Whether an episode is one of those with which rlfleet tries an environment out."""
+    return seed is not None and seed < 2**16
+
+
 class Faulty(gymnasium.Wrapper):
     """Misbehaves in the episode with the seed `episode`, or whenever a file appears in `orders`.
 
@@ -65,7 +70,7 @@ class Faulty(gymnasium.Wrapper):
 
     def reset(self, *, seed=None, options=None):
         self._doomed = self._kind and self._episode in (None, seed)
-        self._is_checked = seed is not None and seed < 2**16  # orders are for the real work
+        self._is_checked = is_a_check(seed)  # orders are for the real work
         return super().reset(seed=seed)
 
     def step(self, action):
