@@ -62,6 +62,7 @@ class RayPool(Pool):
         self._cleanup.callback(lambda: ray.kill(self._mailbox))
         self._running: dict[Any, _Started] = {}
         self._senders = itertools.count()
+        self._begun: set[int] = set()  # the senders that have been heard from
         self._gpu_answers: dict[str, int | str] = {}  # by node: its memory, or why it is unusable
 
     def _connect(self) -> dict[str, str]:
@@ -205,7 +206,9 @@ class RayPool(Pool):
         for sender, progress in mail.items():
             if sender in batches:
                 listener(batches[sender], progress)
-        return [(self._release(reference), self._ending(reference)) for reference in ready]
+        self._begun.update(mail)
+        endings = [self._ending(reference) for reference in ready]
+        return [(self._release(each), end) for each, end in zip(ready, endings, strict=True)]
 
     def _release(self, reference: Any) -> Batch:
         batch, _, reservation = self._running.pop(reference)
@@ -221,6 +224,9 @@ class RayPool(Pool):
         except self._ray.exceptions.WorkerCrashedError:
             return Ending("lost", "Its worker process died: it crashed, or was killed.")
         except self._ray.exceptions.RayError as error:
+            has_begun = self._running[reference].sender in self._begun
+            if isinstance(error, self._ray.exceptions.NodeDiedError) and not has_begun:
+                return Ending("interrupted")  # it was sent to a node that was already going
             return Ending("lost", f"Its worker was lost: {str(error).strip().splitlines()[-1]}")
         return ending
 
