@@ -24,7 +24,9 @@ def test_each_stage_that_asks_for_a_gpu_is_covered():
     for name in KINDS_OF_STAGE.built_in:
         KINDS_OF_STAGE.load(name)
     asking = {
-        each.__module__.rpartition(".")[2] for each in descendants(ProbeTask) if each.uses_gpu
+        each.__module__.rpartition(".")[2]
+        for each in descendants(ProbeTask)
+        if each.uses_gpu is True
     }
     assert asking == {kind for stage in STAGES.values() for kind in stage}
 
