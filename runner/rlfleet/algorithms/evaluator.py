@@ -99,8 +99,8 @@ def play(
     metrics: Sequence[str] = (),
     horizon: int | None = None,
     render: bool = False,
-    excuse_endless: bool = False,
     watch: Callable[[Moment], None] | None = None,
+    excuse_endless: bool = False,
 ) -> Episodes:
     """Plays an episode for each of `seeds`: [episodes] for all members, or [members, episodes].
 

@@ -61,8 +61,8 @@ def play_team(
     deterministic: bool = True,
     metrics: Sequence[str] = (),
     render: bool = False,
-    excuse_endless: bool = False,
     watch: Callable[[TeamMoment], None] | None = None,
+    excuse_endless: bool = False,
 ) -> TeamEpisodes:
     """Plays an episode for each of `seeds`: [episodes] for all members, or [members, episodes].
 
