@@ -1,12 +1,12 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: cartpole-673011228c
+  name: cartpole-f00308def9
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-673011228c
+    rlfleet.dev/job: cartpole-f00308def9
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "9aa482779d29c3dc"
@@ -50,26 +50,26 @@ data:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: cartpole-673011228c
+  name: cartpole-f00308def9
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-673011228c
+    rlfleet.dev/job: cartpole-f00308def9
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "9aa482779d29c3dc"
 spec:
   podSelector:
     matchLabels:
-      rlfleet.dev/job: cartpole-673011228c
+      rlfleet.dev/job: cartpole-f00308def9
   policyTypes:
     - Ingress
   ingress:
     - from:
         - podSelector:
             matchLabels:
-              rlfleet.dev/job: cartpole-673011228c
+              rlfleet.dev/job: cartpole-f00308def9
     - from:
         - podSelector:
             matchLabels:
@@ -82,12 +82,12 @@ spec:
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
-  name: cartpole-673011228c
+  name: cartpole-f00308def9
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-673011228c
+    rlfleet.dev/job: cartpole-f00308def9
   annotations:
     kustomize.toolkit.fluxcd.io/ssa: IfNotPresent
     rlfleet.dev/name: cartpole
@@ -116,7 +116,7 @@ spec:
           labels:
             app.kubernetes.io/part-of: rlfleet
             rlfleet.dev/experiment: cartpole
-            rlfleet.dev/job: cartpole-673011228c
+            rlfleet.dev/job: cartpole-f00308def9
             rlfleet.dev/role: head
           annotations:
             cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -198,6 +198,10 @@ spec:
                   value: "true"
                 - name: RAY_JOB_START_TIMEOUT_SECONDS
                   value: "1860"
+                - name: RAY_DASHBOARD_STARTUP_TIMEOUT_S
+                  value: "180"
+                - name: RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT
+                  value: "180"
                 - name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S
                   value: "0"
                 - name: RAY_USAGE_STATS_ENABLED
@@ -227,7 +231,7 @@ spec:
               emptyDir: {}
             - name: rlfleet-spec
               configMap:
-                name: cartpole-673011228c
+                name: cartpole-f00308def9
     workerGroupSpecs:
       - groupName: workers-9cfea2
         replicas: 1
@@ -243,7 +247,7 @@ spec:
             labels:
               app.kubernetes.io/part-of: rlfleet
               rlfleet.dev/experiment: cartpole
-              rlfleet.dev/job: cartpole-673011228c
+              rlfleet.dev/job: cartpole-f00308def9
               rlfleet.dev/role: worker
           spec:
             restartPolicy: Never
@@ -343,13 +347,13 @@ spec:
                 emptyDir: {}
               - name: rlfleet-spec
                 configMap:
-                  name: cartpole-673011228c
+                  name: cartpole-f00308def9
   submitterPodTemplate:
     metadata:
       labels:
         app.kubernetes.io/part-of: rlfleet
         rlfleet.dev/experiment: cartpole
-        rlfleet.dev/job: cartpole-673011228c
+        rlfleet.dev/job: cartpole-f00308def9
         rlfleet.dev/role: submitter
       annotations:
         cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -377,7 +381,7 @@ spec:
                 topologyKey: kubernetes.io/hostname
                 labelSelector:
                   matchLabels:
-                    rlfleet.dev/job: cartpole-673011228c
+                    rlfleet.dev/job: cartpole-f00308def9
                     rlfleet.dev/role: head
       securityContext:
         runAsNonRoot: true
@@ -426,4 +430,4 @@ spec:
           emptyDir: {}
         - name: rlfleet-spec
           configMap:
-            name: cartpole-673011228c
+            name: cartpole-f00308def9

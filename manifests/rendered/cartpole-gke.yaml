@@ -1,12 +1,12 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: cartpole-deba5bf698
+  name: cartpole-c105562372
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-deba5bf698
+    rlfleet.dev/job: cartpole-c105562372
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "29e1d3a2ffa012ce"
@@ -51,26 +51,26 @@ data:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: cartpole-deba5bf698
+  name: cartpole-c105562372
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-deba5bf698
+    rlfleet.dev/job: cartpole-c105562372
   annotations:
     rlfleet.dev/name: cartpole
     rlfleet.dev/spec-hash: "29e1d3a2ffa012ce"
 spec:
   podSelector:
     matchLabels:
-      rlfleet.dev/job: cartpole-deba5bf698
+      rlfleet.dev/job: cartpole-c105562372
   policyTypes:
     - Ingress
   ingress:
     - from:
         - podSelector:
             matchLabels:
-              rlfleet.dev/job: cartpole-deba5bf698
+              rlfleet.dev/job: cartpole-c105562372
     - from:
         - podSelector:
             matchLabels:
@@ -83,12 +83,12 @@ spec:
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
-  name: cartpole-deba5bf698
+  name: cartpole-c105562372
   namespace: rl
   labels:
     app.kubernetes.io/part-of: rlfleet
     rlfleet.dev/experiment: cartpole
-    rlfleet.dev/job: cartpole-deba5bf698
+    rlfleet.dev/job: cartpole-c105562372
   annotations:
     kustomize.toolkit.fluxcd.io/ssa: IfNotPresent
     rlfleet.dev/name: cartpole
@@ -142,7 +142,7 @@ spec:
           labels:
             app.kubernetes.io/part-of: rlfleet
             rlfleet.dev/experiment: cartpole
-            rlfleet.dev/job: cartpole-deba5bf698
+            rlfleet.dev/job: cartpole-c105562372
             rlfleet.dev/role: head
           annotations:
             cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -230,6 +230,10 @@ spec:
                   value: "true"
                 - name: RAY_JOB_START_TIMEOUT_SECONDS
                   value: "1860"
+                - name: RAY_DASHBOARD_STARTUP_TIMEOUT_S
+                  value: "180"
+                - name: RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT
+                  value: "180"
                 - name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S
                   value: "0"
                 - name: RAY_USAGE_STATS_ENABLED
@@ -259,7 +263,7 @@ spec:
               emptyDir: {}
             - name: rlfleet-spec
               configMap:
-                name: cartpole-deba5bf698
+                name: cartpole-c105562372
             - name: autoscaler-tmp
               emptyDir: {}
             - name: autoscaler-home
@@ -286,7 +290,7 @@ spec:
             labels:
               app.kubernetes.io/part-of: rlfleet
               rlfleet.dev/experiment: cartpole
-              rlfleet.dev/job: cartpole-deba5bf698
+              rlfleet.dev/job: cartpole-c105562372
               rlfleet.dev/role: worker
           spec:
             restartPolicy: Never
@@ -397,13 +401,13 @@ spec:
                 emptyDir: {}
               - name: rlfleet-spec
                 configMap:
-                  name: cartpole-deba5bf698
+                  name: cartpole-c105562372
   submitterPodTemplate:
     metadata:
       labels:
         app.kubernetes.io/part-of: rlfleet
         rlfleet.dev/experiment: cartpole
-        rlfleet.dev/job: cartpole-deba5bf698
+        rlfleet.dev/job: cartpole-c105562372
         rlfleet.dev/role: submitter
       annotations:
         cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
@@ -433,7 +437,7 @@ spec:
                 topologyKey: kubernetes.io/hostname
                 labelSelector:
                   matchLabels:
-                    rlfleet.dev/job: cartpole-deba5bf698
+                    rlfleet.dev/job: cartpole-c105562372
                     rlfleet.dev/role: head
       securityContext:
         runAsNonRoot: true
@@ -482,4 +486,4 @@ spec:
           emptyDir: {}
         - name: rlfleet-spec
           configMap:
-            name: cartpole-deba5bf698
+            name: cartpole-c105562372

@@ -20,8 +20,8 @@ SCENARIOS = Path(__file__).with_name("scenarios")
 
 
 def pytest_command(arguments):
-    """The scenarios mostly wait, so three files run at once. The normal suite collects none."""
-    own = ["-o", "python_files=*.py", "-o", f"testpaths={SCENARIOS}", "-n", "3", "--timeout=1800"]
+    """Two files run at once: with less than a core, Ray's heads time out as they start."""
+    own = ["-o", "python_files=*.py", "-o", f"testpaths={SCENARIOS}", "-n", "2", "--timeout=1800"]
     return [sys.executable, "-m", "pytest", *own, *arguments]
 
 

@@ -1,6 +1,7 @@
 """One `helm install`, with a namespace and a store of its own, and what a scenario does with it."""
 
 import base64
+import functools
 import json
 import os
 import re
@@ -68,7 +69,7 @@ def output_of(*arguments):
 def installed(admin, folder, values):
     """While it lasts, `rlfleet` finds this cluster and this store."""
     client = admin.new_namespace()
-    small = {"name": "ray", "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}}}
+    small = {"name": "ray", "resources": {"requests": {"cpu": "150m", "memory": "256Mi"}}}
     if "E2E_NODE" in os.environ:  # or each worker would compile the same loops
         small["env"] = [{"name": "NUMBA_CACHE_DIR", "value": "/opt/cache"}]
     common = {
@@ -101,6 +102,10 @@ class Installation:
         self.client, self.folder, self._servers = client, folder, servers
         self.kubectl, self.get = client.kubectl, client.get
 
+    @functools.cached_property
+    def backend(self):
+        return Store.open(RESULTS).backend
+
     def forward(self, target, port):
         """Its address, reached as the chart's notes say."""
         forward = self.client.command("kubectl", "port-forward", target, f":{port}")
@@ -113,7 +118,7 @@ class Installation:
         print(self.kubectl("get", "experiments,rayjobs,pods", "-o", "wide"))
         print(self.kubectl("get", "events", "--sort-by=.metadata.creationTimestamp"))
         print(self.kubectl("logs", "deployment/rlfleet-controller"))
-        for name in {key.split("/")[1] for key in Store.open(RESULTS).backend.keys("logs")}:
+        for name in {key.split("/")[1] for key in self.backend.keys("logs")}:
             print(self.log(name))
 
     def profile(self, **changes):
@@ -171,13 +176,12 @@ class Installation:
         return status
 
     def open(self, gate):
-        Store.open(RESULTS).backend.put(f"e2e/open/{gate}", b"")
+        self.backend.put(f"e2e/open/{gate}", b"")
 
     def counts(self, gate):
         """The pod of each copy of the environment, and the steps that the copy has counted."""
-        backend = Store.open(RESULTS).backend
-        keys = backend.keys(f"e2e/steps/{gate}")
-        return [(key.split("/")[3], int(backend.get(key))) for key in keys]
+        keys = self.backend.keys(f"e2e/steps/{gate}")
+        return [(key.split("/")[3], int(self.backend.get(key))) for key in keys]
 
     def steps_by_pod(self, gate):
         """Of the copy that got furthest: rlfleet tries the environment out on others."""
