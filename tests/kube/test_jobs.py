@@ -188,7 +188,9 @@ def test_status_tells_of_a_refused_pod_a_queue_and_an_end(cluster, profile, subm
     cluster.set_status("rayjob", name, lost)
     (reason,) = why_not_running("study", profile).reasons
     assert lost["reason"] in reason and "submit it again" in reason
-    assert command("logs", "study", "--cluster", profile) == (1, "", reason + "\n")
+    status, log, messages = command("logs", "study", "--cluster", profile)
+    no_keys, why = messages.splitlines()
+    assert (status, log, why) == (1, "", reason) and "stored logs cannot be read" in no_keys
 
 
 def test_the_status_command_explains_a_job_that_is_not_in_the_store_yet(
