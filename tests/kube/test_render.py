@@ -235,6 +235,20 @@ def test_work_that_cannot_fit_is_refused_with_its_line(tmp_path, resources, chan
     )
 
 
+def test_a_pools_limit_counts_the_workers_of_all_stages(tmp_path):
+    def with_sizes(*cpus):
+        spec = sample()
+        (stage,) = spec["spec"]["stages"]
+        spec["spec"]["stages"] = [
+            stage | {"name": f"s{index}", "resources": {"workers": 2, "cpus": each}}
+            for index, each in enumerate(cpus)
+        ]
+        return render_command(tmp_path, yaml.safe_dump(spec), **limited(workers=3))
+
+    assert with_sizes(2, 2).status == 0  # they share their workers
+    assert "stages[1].resources.workers = 2: makes 4 workers" in with_sizes(2, 4).stderr
+
+
 def container(**fields):
     return {"podTemplate": {"spec": {"containers": [{"name": "ray"} | fields]}}}
 
@@ -251,6 +265,7 @@ def container(**fields):
         ({"volumes": {"a": {"mountPath": "/tmp/", "source": {"nfs": {}}}}}, "is taken"),
         ({"volumes": {"a": {"mountPath": "/a", "source": {"claimName": "a"}}}}, "one kind"),
         ({"prices": {"cpuHour": -1}}, "cpuHour = -1"),
+        ({"prices": {"cpuHour": 0.02}}, "the pool 'gpu' would count as free"),
         ({"networkPolicy": {"operatorCidrs": ["10.0.0.1/8"]}}, "host bits set"),
         ({"rayVersion": "2.9.0"}, "2.53.0 or later"),
         ({"backoffLimit": -1}, "backoffLimit = -1"),

@@ -238,6 +238,10 @@ class Profile(KubeSettings):
         for name, pool in self.pools.items():
             with within("pools", name, "podTemplate"):
                 check_overlay(pool.pod_template)
+            prices = pool.prices or self.prices
+            if pool.gpu_resource and prices and "gpu_hour" not in prices.model_fields_set:
+                problem = f"needs a gpuHour, or the GPUs of the pool '{name}' would count as free"
+                raise Mistake(problem, ("pools", name, "prices") if pool.prices else ("prices",))
         for name in ("head", "worker", "submitter"):
             with within(name, "podTemplate"):
                 check_overlay(getattr(self, name).pod_template)

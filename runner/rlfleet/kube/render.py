@@ -94,12 +94,19 @@ def render(experiment: Experiment, profile: Profile, *, controlled: bool = False
 
 def _worker_pools(experiment: Experiment, profile: Profile) -> dict[str, Pool]:
     """By worker group."""
-    pools = {}
+    pools, sizes = {}, experiment.worker_groups
     written = experiment.document["spec"]["stages"]
     for index, resources in enumerate(experiment.stage_resources.values()):
         stage = ("stages", index) if written[index].get("resources") is not None else ()
         with within(*stage, "resources"):
-            pools[resources.group] = profile.pool_of_workers(resources)
+            pools[resources.group] = pool = profile.pool_of_workers(resources)
+            total = sum(sizes[group].workers for group in pools if pools[group] is pool)
+            if pool.limits.workers and total > pool.limits.workers:
+                problem = (
+                    f"makes {total} workers with those of earlier stages, and their pool allows "
+                    f"{pool.limits.workers}. Stages with equal `resources` share their workers."
+                )
+                raise Mistake(problem, ("workers",), resources.workers)
             if in_bytes(resources.memory) < in_bytes(_LEAST_WORKER_MEMORY):
                 problem = f"is less than the {_LEAST_WORKER_MEMORY} that a worker needs to start"
                 raise Mistake(problem, ("memory",), resources.memory)
