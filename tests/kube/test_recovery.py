@@ -182,6 +182,26 @@ def test_a_job_that_lacks_workers(controller, s3_store, skip_ahead, task, holds_
     assert (controller.reconcile()["reason"] == "Restarting") == restarts
 
 
+def test_workers_that_crash_as_they_start_are_told_of_and_given_up(
+    cluster, controller, s3_store, skip_ahead
+):
+    controller.apply(sample())
+    add_pod(controller, "worker", "next", {"phase": "Running"})
+    event = {
+        "type": "Normal",
+        "reason": "DeletedWorkerPod",
+        "message": "Deleted worker Pod rl/last; Pod status: Running; Pod restart policy: Never; "
+        "Ray container terminated status: &ContainerStateTerminated{ExitCode:1,Signal:0,}",
+        "involvedObject": {"kind": "RayCluster", "name": "ray", "namespace": cluster.namespace},
+    }
+    cluster.create(resource("v1", "Event", "crashed", **event))
+    beat(s3_store, stages={"agents": {"a": Progress(steps=100)}})
+    short = {"rayClusterName": "ray", "rayClusterStatus": {"desiredWorkerReplicas": 1}}
+    assert "A worker exited with status 1" in controller.report(RUNNING | short)["message"]
+    skip_ahead(1801)
+    assert controller.reconcile()["reason"] == "Restarting"
+
+
 def test_a_pod_on_a_dead_node_is_removed_but_gets_its_time_to_save(cluster, controller, skip_ahead):
     controller.apply(sample())
     add_pod(controller, "worker", "worker", READY)

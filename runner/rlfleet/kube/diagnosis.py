@@ -1,5 +1,6 @@
 """Why a job is not running, in the cluster's own words."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,7 @@ _WAITING = {
     "CrashLoopBackOff": "keeps crashing",
 }
 _EVENTS_SHOWN = 3
+_CRASH = re.compile(r"Deleted (head|worker) Pod .*?ExitCode:([1-9]\d*),")  # in KubeRay's events
 TO_RESUME = "Saved work is kept: to resume, submit it again, or delete and reapply it."
 
 
@@ -66,9 +68,9 @@ def obstacles(cluster: Cluster, job: Job, pods: list[Pod] | None = None) -> list
     pods = job.present(list(map(Pod, job.pods(cluster))) if pods is None else pods)
     found = [f"The {pod.role} {problem}" for pod in pods for problem in _problems(pod)]
     wanted = job.cluster_status.get("desiredWorkerReplicas", 0)
-    is_short = sum(pod.role == "worker" and pod.has_started for pod in pods) < wanted
+    is_short = sum(pod.role == "worker" and pod.is_ready for pod in pods) < wanted
     if not found and (job.phase is Phase.PENDING or (job.phase is Phase.RUNNING and is_short)):
-        found = _warnings(cluster, job, pods)
+        found = _warnings(cluster, job, pods) + _crashes(cluster, job)
     if job.phase is Phase.FAILED:
         found = _failure(job, pods, found)
     elif since := job.status.get("jobStatusCheckFailureStartTime"):
@@ -133,3 +135,16 @@ def _warnings(cluster: Cluster, job: Job, pods: list[Pod]) -> list[str]:
     ]
     events.sort(key=lambda event: event.get("lastTimestamp") or "")
     return [f"{event.get('reason')}: {event.get('message')}" for event in events[-_EVENTS_SHOWN:]]
+
+
+def _crashes(cluster: Cluster, job: Job) -> list[str]:
+    """KubeRay replaces such a pod at once, so it never reads CrashLoopBackOff."""
+    if not (name := job.status.get("rayClusterName")):
+        return []
+    events = cluster.find(EVENTS, fields=f"involvedObject.name={name}")
+    return [
+        f"A {crash[1]} exited with status {crash[2]}, and was replaced. "
+        "If this recurs, read the next one's log."
+        for event in events
+        if (crash := _CRASH.search(event.get("message", "")))
+    ]

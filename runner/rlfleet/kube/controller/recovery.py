@@ -103,7 +103,7 @@ def _lacks_workers(
     )
     if served:
         return is_starved and heartbeat is not None and not running_tasks(heartbeat)
-    # A pod that a quota refuses leaves no trace but this.
-    is_refused = not workers and job.cluster_status.get("desiredWorkerReplicas", 0) > 0
-    is_refused = is_refused and heartbeat is not None and heartbeat.started < due
-    return not history.has_run and (is_starved or is_refused)
+    # No pod grows old if a quota refuses each, or if each crashes and is replaced.
+    is_wanted = job.cluster_status.get("desiredWorkerReplicas", 0) > 0
+    has_waited = is_wanted and heartbeat is not None and heartbeat.started < due
+    return not history.has_run and (is_starved or has_waited)
