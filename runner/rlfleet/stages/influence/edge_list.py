@@ -115,7 +115,7 @@ def _doubts(ids: list[str], edges: Array, *, settled: bool) -> Iterator[tuple[An
         """[ids] bool."""
         return np.array([bool(pattern.fullmatch(each)) for each in ids])
 
-    whole, is_header = are(_NUMBER), are(_COLUMN_NAME)[edges].all(axis=1)
+    whole, is_header = are(_NUMBER), np.asarray(are(_COLUMN_NAME)[edges].all(axis=1))
     if mostly_numbers := 2 * whole.sum() > len(ids):
         yield are(_NO_VALUE)[edges].any(axis=1) | is_header, f"{_AMONG_NUMBERS} {_ADVICE}"
     if settled:
