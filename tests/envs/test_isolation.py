@@ -15,7 +15,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 from rlfleet.algorithms.evaluator import play
 from rlfleet.algorithms.teams.evaluator import play_team
-from rlfleet.envs import second_copy
+from rlfleet.envs import interference, second_copy
 from rlfleet.envs.adapter import Adapter
 from rlfleet.envs.generators import OwnGenerators
 from rlfleet.envs.make import is_batched, make_simulator, make_team_simulator, needs_own_process
@@ -40,6 +40,12 @@ def anyone():
 def test_copies_that_share_a_world_are_found_out(name):
     assert needs_own_process(spec(name))
     assert needs_own_process(spec("Pair", of=name))
+
+
+def test_a_shared_world_that_shows_only_at_an_episodes_end_is_found_out(monkeypatch):
+    monkeypatch.setattr(interference, "_SECONDS", 0)  # as for a slow simulator
+    monkeypatch.setattr(interference, "_EPISODE_SECONDS", 3600)
+    assert needs_own_process(spec("OneTally", length=300))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a safe fork")

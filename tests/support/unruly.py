@@ -62,6 +62,20 @@ class OneGoal(Steps):
         return OneGoal.goal
 
 
+class OneTally(Steps):
+    """What is shared shows only in the last reward."""
+
+    tally = 0
+
+    def reset(self, *, seed=None, options=None):
+        OneTally.tally = 0
+        return super().reset(seed=seed)
+
+    def reward(self):
+        OneTally.tally += 1
+        return OneTally.tally * (self.time == self.length)
+
+
 class Exclusive(Steps):
     running = False
 

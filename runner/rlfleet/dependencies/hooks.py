@@ -6,18 +6,22 @@ import importlib._bootstrap
 import importlib.util
 import os
 import re
+import shlex
 import shutil
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from types import FrameType
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from rlfleet.dependencies.live import strings_in
 from rlfleet.dependencies.machine import is_data, is_setting
 from rlfleet.dependencies.modules import Finder, adopt, is_users, traces
 from rlfleet.dependencies.origins import Origin, lineage, origin_of
+from rlfleet.dependencies.trace import NATIVE_SUFFIXES
 from rlfleet.dependencies.values import overwritten
 
 owners: set[str] = set()
@@ -26,7 +30,7 @@ owners: set[str] = set()
 _LOOKING_AT_CODE = {"bdb", "pdb", "linecache", "importlib.metadata", "logging", "tempfile"}
 _WRITING = os.O_WRONLY | os.O_TRUNC | os.O_CREAT | os.O_APPEND
 _EVENTS = {"open", "os.listdir", "os.scandir", "os.rename", "subprocess.Popen"}
-_EVENTS |= {"os.remove", "ctypes.dlopen", "sqlite3.connect"}
+_EVENTS |= {"os.remove", "os.system", "ctypes.dlopen", "sqlite3.connect"}
 
 
 @contextmanager
@@ -39,6 +43,8 @@ def installed() -> Iterator[None]:
             (environ, "__getitem__", _get_variable),
             (environ, "__setitem__", _set_variable),
             (environ, "__iter__", _list_variables),
+            *((os.path, name, _look_for_file) for name in ("exists", "isfile")),
+            *((Path, name, _look_for_file) for name in ("exists", "is_file")),
         ):
             undo.callback(setattr, target, name, original := getattr(target, name))
             setattr(target, name, hook(original))
@@ -186,6 +192,23 @@ _is_variable_name = re.compile(r"[A-Z][A-Z0-9_]{1,63}").fullmatch
 # Files
 
 
+def _look_for_file(original: Any) -> Any:
+    """A file that is missing matters once it appears, and one that is there may go to C code."""
+
+    @functools.wraps(original)
+    def hook(path: Any, **options: Any) -> Any:
+        found = original(path, **options)
+        if traces and (caller := _caller(sys._getframe(1))):
+            with suppress(OSError, ValueError):
+                if found and str(path).endswith(NATIVE_SUFFIXES):
+                    _guess(path)
+                elif not found and not caller[1] and (file := _data_file(path, is_direct=False)):
+                    traces[-1].read(file, guess=True)
+        return found
+
+    return hook
+
+
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS or not traces or not (caller := _caller(sys._getframe().f_back)):
         return
@@ -194,6 +217,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     trace = traces[-1]
     with suppress(OSError, TypeError, ValueError):  # the call itself will say what is wrong
         match event, arguments:
+            case "os.rename", (_, path, *_) if "__pycache__" in str(path):
+                pass  # Python caches a module that was loaded by its path, which stays an input
             case "open", (path, _, flags) if file := _data_file(path, is_direct):
                 if flags & _WRITING:
                     trace.wrote(file)
@@ -207,11 +232,24 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
                 if folder := _data_file("." if path is None else path, is_direct):
                     trace.listed(folder)
             case "subprocess.Popen", (program, words, *_) if not through_library:
-                named = [shutil.which(program), *(words if isinstance(words, list | tuple) else ())]
-                for word in named:
-                    _guess(word)
+                _guess_from_command([program, *(words if isinstance(words, list | tuple) else ())])
+            case "os.system", (line,) if not through_library:
+                _guess_from_command(["sh", "-c", line])
+            case "sqlite3.connect", (str(uri),) if uri.startswith("file:"):
+                _guess(unquote(urlsplit(uri).path))
             case "ctypes.dlopen" | "sqlite3.connect", (path,):
                 _guess(path)
+
+
+def _guess_from_command(command: list[Any]) -> None:
+    words = [os.fsdecode(word) for word in command]
+    for word in (shutil.which(words[0]), *words, *(word.partition("=")[2] for word in words)):
+        _guess(word)
+    if words[0].endswith("sh") and "-c" in words[:-1]:
+        line = words[words.index("-c") + 1]
+        for name in re.findall(r"\$\{?([A-Za-z_]\w*)", line):
+            _note_variable(name)
+        _guess_from_command(shlex.split(line) or [""])
 
 
 def _guess(path: object) -> None:

@@ -3,8 +3,11 @@
 A module runs once and serves many tasks, so what it loads is kept with it.
 """
 
+import ast
 import importlib
 import io
+import os
+import re
 import sys
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -29,6 +32,7 @@ from rlfleet.dependencies.values import changes, file_digest, module_name, sourc
 from rlfleet.settings import Json
 
 _COMPILED = tuple(EXTENSION_SUFFIXES)
+_is_saving = re.compile(r"open|(.*\.)?(im)?(save|write|to_parquet|to_hdf)\w*").fullmatch
 _CLOCK_SLACK_SECONDS = 2  # a process's start is known only roughly
 
 
@@ -117,19 +121,38 @@ class _Loader(SourceFileLoader):
             note_code_read()
         finally:
             traces.pop()
-        for text in strings_in(code):
-            for file in _named_files(text, Path(self.path).parent):
-                trace.read(file, guess=True)
+        for file in _named_files(source, list(strings_in(code)), Path(self.path).parent):
+            trace.read(file, guess=True)
         _remember(self.name, module, self.path, source_digest(source), trace)
 
 
-def _named_files(text: str, folder: Path) -> Iterator[str]:
-    """Outside `code`, only its name gives away a file that C code reads."""
-    if text.endswith(NATIVE_SUFFIXES):
-        for file in (Path(text), folder / text.lstrip("/")):
-            with suppress(OSError):
-                if file.is_file() and portable(file) == str(file):
-                    yield str(file)
+def _named_files(source: bytes, texts: Sequence[str], beside: Path) -> Iterator[str]:
+    """Outside `code`, only its name gives away a file that C code reads.
+
+    The name may be joined to that of a folder, as in `HERE / "assets" / "arm.xml"`.
+    """
+
+    def places(text: str) -> tuple[Path, Path]:
+        return Path(text), beside / text.lstrip("/")
+
+    names = [text for text in texts if text.endswith(NATIVE_SUFFIXES)]
+    if not names:
+        return
+    saved = set(_saved_names(source))
+    folders = {path for text in texts for path in places(text) if os.path.isdir(path)}  # noqa: PTH112
+    for name in (name for name in names if name not in saved):
+        for file in (*places(name), *(folder / name.lstrip("/") for folder in sorted(folders))):
+            if os.path.isfile(file) and portable(file) == str(file):  # noqa: PTH113
+                yield str(file)
+
+
+def _saved_names(source: bytes) -> Iterator[object]:
+    """Those in calls such as `savefig("curve.png")`. A plain `open` is seen when it happens."""
+    for call in (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)):
+        if _is_saving(ast.unparse(call.func)):
+            is_path_method = getattr(call.func, "attr", "") in ("write_text", "write_bytes")
+            for part in [call.func] if is_path_method else call.args[:1]:
+                yield from (n.value for n in ast.walk(part) if isinstance(n, ast.Constant))
 
 
 def _remember(name: str, module: ModuleType, file: str, digest: str | None, trace: Trace) -> None:

@@ -62,7 +62,8 @@ class Recording(Trace):
                 found |= {f"package:{each}": _version(each) for each in packages_behind(name)}
         merge(found, self.values())
         sources = {f"file:{portable(str(file_of(each.module)))}" for each in list(loaded.values())}
-        return {name: value for name, value in found.items() if name not in sources}
+        others = sources | self.outputs()  # a module may name the file that its work writes
+        return {name: value for name, value in found.items() if name not in others}
 
     def code(self) -> Json:
         """The modules that importing alone has loaded, and the variables that they then read.

@@ -70,19 +70,24 @@ class Trace:
             self._listings[name] = entries_of(name)
             self.events += 1
 
+    def outputs(self) -> set[str]:
+        """The files that the work wrote, named as in `values`."""
+        self._outputs |= {n for n in self._guesses if _stamp(local(n))[1] != self._stamps[n]}
+        return {f"file:{name}" for name in self._outputs}
+
     def values(self) -> Json:
         """By name, in the order of first use. What the work wrote itself is no input of it."""
-        self._outputs |= {n for n in self._guesses if _stamp(local(n))[1] != self._stamps[n]}
-        outputs = {f"file:{name}" for name in self._outputs}
+        outputs = self.outputs()
         found = {name: value for name, value in self._values.items() if name not in outputs}
         inputs = [local(name).absolute() for name in self._stamps.keys() - self._outputs]
-        written = {local(name).absolute().parent for name in self._outputs}
+        written = [local(name).absolute() for name in self._outputs]
         for name, entries in self._listings.items():
             # A new file matters if it is like those that were read, and a new log does not.
             folder = local(name).absolute()
             patterns = {f"*{file.suffix}" for file in inputs if file.parent == folder}
-            for pattern in () if folder in written else sorted(patterns or {"*"}):
-                found[f"folder:{name}/{pattern}"] = listing_digest(entries, pattern)
+            for pattern in sorted(patterns or {"*"}):
+                if not any(file.parent == folder and file.match(pattern) for file in written):
+                    found[f"folder:{name}/{pattern}"] = listing_digest(entries, pattern)
         return found
 
     def _name(self, path: str) -> str:

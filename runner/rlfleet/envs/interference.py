@@ -3,7 +3,6 @@
 Bindings to C++ simulators often keep one world for each process, or refuse a second copy.
 """
 
-import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -16,6 +15,7 @@ from rlfleet.envs.second_copy import second_copy_is_fatal
 from rlfleet.state import Array
 
 _FEWEST_STEPS, _MOST_STEPS, _SECONDS = 4, 256, 0.1
+_EPISODE_STEPS, _EPISODE_SECONDS = 2048, 2  # a reward may come only at the end
 _ROUNDS = 12  # noise passes for interference in one entry in about 4¹²
 
 
@@ -27,7 +27,7 @@ def copies_interfere(make: Callable[[], Any]) -> bool:
     """
     if second_copy_is_fatal(make):
         return True
-    first = _play(make, _MOST_STEPS, seconds=_SECONDS)
+    first = _play(make, _EPISODE_STEPS, is_first=True)
     if not first:
         return _refuses_a_second_copy(make)
     alone = np.array(first)
@@ -57,9 +57,9 @@ def _refuses_a_second_copy(make: Callable[[], Any]) -> bool:
 
 
 def _play(
-    make: Callable[[], Any], steps: int, *, seconds: float = math.inf, disturbed: bool = False
+    make: Callable[[], Any], steps: int, *, is_first: bool = False, disturbed: bool = False
 ) -> list[Array]:
-    """All that came of each step, up to the first fault."""
+    """All that came of each step, up to the first fault. The first play may stop sooner."""
     rows: list[Array] = []
     with until_a_fault(), closing(make()) as simulator, ExitStack() as company:
         player = RandomPlayer(simulator, "watched")
@@ -67,7 +67,7 @@ def _play(
         if disturbed:
             other = RandomPlayer(company.enter_context(closing(make())), "other")
             other.reset()
-        deadline = time.monotonic() + seconds
+        began, has_ended = time.monotonic(), False
         for step in range(steps):
             if player.over:
                 player.reset()
@@ -79,6 +79,15 @@ def _play(
                         other.reset()
                     other.step()
             rows.append(np.concatenate(player.step(), axis=None, dtype=np.float32))
-            if len(rows) >= _FEWEST_STEPS and time.monotonic() > deadline:
+            has_ended |= player.over
+            if is_first and _is_enough(len(rows), time.monotonic() - began, has_ended):
                 break
     return rows
+
+
+def _is_enough(steps: int, seconds: float, has_ended: bool) -> bool:
+    if steps < _FEWEST_STEPS:
+        return False
+    if has_ended:
+        return steps >= _MOST_STEPS or seconds > _SECONDS
+    return seconds > _EPISODE_SECONDS
