@@ -42,6 +42,10 @@ def test_copies_that_share_a_world_are_found_out(name):
     assert needs_own_process(spec("Pair", of=name))
 
 
+def test_a_shared_world_that_shows_only_in_a_metric_is_found_out():
+    assert needs_own_process(spec("OneMeter"))
+
+
 def test_a_shared_world_that_shows_only_at_an_episodes_end_is_found_out(monkeypatch):
     monkeypatch.setattr(interference, "_SECONDS", 0)  # as for a slow simulator
     monkeypatch.setattr(interference, "_EPISODE_SECONDS", 3600)

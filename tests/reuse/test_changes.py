@@ -195,7 +195,7 @@ def test_a_result_of_user_code_that_says_nothing_of_that_code_is_not_reused(proj
 
 
 def test_an_environment_that_acts_otherwise_for_an_unseen_reason_recomputes(project):
-    project.write("lib/toy.py", toy("1 + (HERE / 'switch').exists()"))
+    project.write("lib/toy.py", toy("1 + os.access(HERE / 'switch', 0)"))
     project.study()
     project.run()
     project.write("lib/switch", "")
@@ -381,7 +381,7 @@ def test_a_team_follows_its_environment(project):
         "    step = env.step\n"
         "    def paying(actions):\n"
         "        seen, rewards, *rest = step(actions)\n"
-        "        return seen, dict.fromkeys(rewards, float(os.path.exists('switch'))), *rest\n"
+        "        return seen, dict.fromkeys(rewards, float(os.access('switch', 0))), *rest\n"
         "    env.step = paying\n"
         "    return env\n",
     )

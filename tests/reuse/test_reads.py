@@ -81,3 +81,23 @@ def test_a_picture_that_the_module_saves_elsewhere_is_no_input(project):
     for picture, computed in (("old", 1), ("new", 0)):
         project.write("curve.png", picture)
         assert project.run() == computed
+
+
+def test_a_stage_that_prepares_a_file_is_done_again_when_the_file_is_not_as_it_left_it(project):
+    project.write(
+        "lib/work.py",
+        f"{IMPORTS}def prepare(value):\n"
+        "    Path('made.txt').write_text(str(value))\n"
+        "    with open('log.txt', 'a') as log: log.write('prepared')\n"
+        "def compute(): return int(Path('made.txt').read_text())\n",
+    )
+    for value in (1, 2, 1, 2):
+        prepare = call("work:prepare", params={"value": value})
+        project.study(prepare=prepare, use=call() | {"after": ["prepare"]})
+        project.run()
+        assert project.column("value", "use") == [value]
+        project.write("log.txt", "")
+        assert project.run() == 0
+    (project.folder / "made.txt").unlink()
+    assert "made.txt" in project.command("plan").stderr
+    assert (project.run(), project.column("value", "use")) == (1, [2])

@@ -76,6 +76,16 @@ class OneTally(Steps):
         return OneTally.tally * (self.time == self.length)
 
 
+class OneMeter(OneTally):
+    """What is shared shows only in `info`, beside a clock."""
+
+    def reward(self):
+        return super().reward() * 0
+
+    def info(self):
+        return {"cost": OneTally.tally, "clock": time.perf_counter()}
+
+
 class Exclusive(Steps):
     running = False
 

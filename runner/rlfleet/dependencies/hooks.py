@@ -221,7 +221,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
                 pass  # Python caches a module that was loaded by its path, which stays an input
             case "open", (path, _, flags) if file := _data_file(path, is_direct):
                 if flags & _WRITING:
-                    trace.wrote(file)
+                    trace.wrote(file, appending=bool(flags & os.O_APPEND))
                 else:
                     trace.read(file, guess=bool(flags & os.O_RDWR))
             case ("os.rename", (_, path, *_)) | ("os.remove", (path, *_)) if file := _data_file(

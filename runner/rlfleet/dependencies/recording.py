@@ -147,6 +147,12 @@ def include(dependencies: Mapping[str, object]) -> None:
         traces[-1].include({portable_text(name): value for name, value in dependencies.items()})
 
 
+def include_products() -> None:
+    """Has the work under way also depend on the files that it wrote staying as they are."""
+    if traces:
+        traces[-1].include(traces[-1].products())
+
+
 def _leave_with_modules(record: Recording) -> None:
     """A module that has kept anything may serve it to later tasks, which then read nothing."""
     kinds = "file:", "folder:", "variable:"

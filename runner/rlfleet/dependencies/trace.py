@@ -31,6 +31,7 @@ class Trace:
     _listings: dict[str, list[str] | None] = field(default_factory=dict)
     _guesses: set[str] = field(default_factory=set)
     _outputs: set[str] = field(default_factory=set)
+    _logs: set[str] = field(default_factory=set)
 
     def has(self, name: str) -> bool:
         return name in self._values
@@ -61,8 +62,9 @@ class Trace:
         self._guesses |= {name} if guess else set()
         self.include({f"file:{name}": file_digest(name)})
 
-    def wrote(self, path: str) -> None:
-        self._outputs.add(self._name(path))
+    def wrote(self, path: str, *, appending: bool = False) -> None:
+        self._outputs.add(name := self._name(path))
+        self._logs |= {name} if appending else set()
 
     def listed(self, path: str) -> None:
         name = self._name(path)
@@ -74,6 +76,12 @@ class Trace:
         """The files that the work wrote, named as in `values`."""
         self._outputs |= {n for n in self._guesses if _stamp(local(n))[1] != self._stamps[n]}
         return {f"file:{name}" for name in self._outputs}
+
+    def products(self) -> Json:
+        """The files that it leaves behind, but for logs, to which others append too."""
+        names = {each.removeprefix("file:") for each in self.outputs()} - self._logs
+        digests = {f"output:{name}": file_digest(name) for name in sorted(names)}
+        return {name: digest for name, digest in digests.items() if digest}
 
     def values(self) -> Json:
         """By name, in the order of first use. What the work wrote itself is no input of it."""

@@ -55,7 +55,7 @@ def _value(name: str, moves: Mapping[Path, Path]) -> str | None:
         case "module":
             file = _module_file(subject)
             return file_digest(portable(file)) if file else None
-        case "file":
+        case "file" | "output":
             return file_digest(_moved(subject, moves))
         case "folder":
             folder, _, pattern = subject.rpartition("/")

@@ -30,6 +30,7 @@ class Adapter(Copies[Array, Step], Simulator):
         self._metrics = [name for name in metrics if name != WHOLE_INFO]
         self._may_forget_its_seed = self._watched
         self._keeps_info = WHOLE_INFO in metrics
+        self.latest_info: object = None
         observation = self.spaces.observation
         self._latest: Array = np.zeros((slots, observation.size), observation.flat_dtype)
 
@@ -71,6 +72,7 @@ class Adapter(Copies[Array, Step], Simulator):
             try:
                 outcome = self._step_copy(slot, flat, unflatten(flat))
                 observation, reward, ended, cut_short, info = outcome
+                self.latest_info = info
                 rewards[row] = number(reward, "the reward")
                 terminated[row], truncated[row] = bool(ended), bool(cut_short)
                 self._latest[slot] = flatten(observation)

@@ -4,6 +4,7 @@ Bindings to C++ simulators often keep one world for each process, or refuse a se
 """
 
 import time
+import zlib
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Any
@@ -16,6 +17,7 @@ from rlfleet.state import Array
 
 _FEWEST_STEPS, _MOST_STEPS, _SECONDS = 4, 256, 0.1
 _EPISODE_STEPS, _EPISODE_SECONDS = 2048, 2  # a reward may come only at the end
+_INFO_ENTRIES = 64
 _ROUNDS = 12  # noise passes for interference in one entry in about 4¹²
 
 
@@ -78,11 +80,22 @@ def _play(
                     if other.over or step.bit_count() == 1:
                         other.reset()
                     other.step()
-            rows.append(np.concatenate(player.step(), axis=None, dtype=np.float32))
+            outcome = *player.step(), _figures(getattr(simulator, "latest_info", None))
+            rows.append(np.concatenate(outcome, axis=None, dtype=np.float32))
             has_ended |= player.over
             if is_first and _is_enough(len(rows), time.monotonic() - began, has_ended):
                 break
     return rows
+
+
+def _figures(info: object) -> Array:
+    """Checksums of its numbers, which become metrics. By key, so that a clock hides few others."""
+    sums = np.zeros(_INFO_ENTRIES)
+    for key, value in info.items() if isinstance(info, dict) else ():
+        if isinstance(value, int | float | np.number | np.bool_):
+            at = zlib.crc32(ascii(key).encode()) % _INFO_ENTRIES
+            sums[at] += zlib.crc32(repr(value).encode()) % 2**16
+    return sums
 
 
 def _is_enough(steps: int, seconds: float, has_ended: bool) -> bool:

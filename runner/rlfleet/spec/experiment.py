@@ -142,6 +142,8 @@ def _checked(parsed: ExperimentFile, source: Document, files: Files, local: bool
                     with within(next(iter(entry.model_extra or {}))):
                         outline = stage.settings.check(replace(scope, worker_memory=memory))
                     stages.append(stage)
+                    if any(entry.name in other.after for other in spec.stages):
+                        scope.awaited.append(stage.settings)
         except Mistake as mistake:
             mistakes.append(mistake)
         scope.outlines[entry.name] = outline

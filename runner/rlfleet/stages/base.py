@@ -60,6 +60,8 @@ class Scope:
     worker_memory: int | None = None
     """In bytes, if the stage's workers are not on this machine."""
     uses: Uses = field(default_factory=Uses)
+    awaited: list["Stage"] = field(default_factory=list)
+    """The stages that another lists in `after`, as it would to read the files that they leave."""
 
     def can_load(self, registry: Registry, name: str) -> bool:
         if self.local or registry.is_built_in(name):

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
+from rlfleet.dependencies.recording import include_products
 from rlfleet.errors import Mistake, RlfleetError, within
 from rlfleet.hashing import canonical_json
 from rlfleet.registry import resolve
@@ -54,12 +55,12 @@ class Function(Stage):
         return ()
 
     def plan(self, context: Context) -> Sequence[Task]:
-        calls = []
+        calls, is_awaited = [], any(self is each for each in context.scope.awaited)
         for params, seed in itertools.product(self._points(), self.seeds):
             label = {"function": self.function, "params": params, "seed": seed}
             identity = {"stage": "python", "version": self.version, **label}
             task_id = context.scope.task_id(identity, uses=[self.function])
-            calls.append(_CALLS[self.gpu](id=task_id, label=label))
+            calls.append(_CALLS[self.gpu](id=task_id, label=label, is_awaited=is_awaited))
         return calls
 
     def _points(self) -> Iterator[Json]:
@@ -71,6 +72,9 @@ class Function(Stage):
 
 @dataclass(frozen=True, kw_only=True)
 class Call(Task):
+    is_awaited: bool = False
+    """Then it is done only while the files that it wrote are as it left them."""
+
     def cohort_limit(self, gpu_memory: int) -> int:
         return 1  # calls may differ widely in length, so hand them out one by one
 
@@ -83,6 +87,8 @@ class Call(Task):
         if bench.gpu_share:  # so that a greedy call fails itself, and not its neighbours
             torch.cuda.set_per_process_memory_fraction(float(bench.gpu_share))
         returned = function(**_arguments(function, self.label["params"], seed))
+        if self.is_awaited:
+            include_products()
         rows = []
         for index, each in enumerate(returned if isinstance(returned, list) else [returned]):
             row = {}
