@@ -3,6 +3,7 @@
 import pytest
 
 from rlfleet.spec.experiment import load_experiment
+from rlfleet.spec.shipping import credential_line, survey
 from rlfleet.store import Store
 from tests.reuse.project import call
 from tests.support.studies import command, refusal
@@ -92,3 +93,13 @@ def test_code_that_only_speaks_of_secrets_ships(project):
     for name in names:
         project.write(f"pkg/{name}", source if name.endswith(".py") else "max_token: 1000")
     assert shipped(project, "pkg") == [f"pkg/{name}" for name in [*names, "work.py"]]
+
+
+def test_a_bare_key_and_a_password_under_a_short_name_stay_behind(tmp_path):
+    (folder := tmp_path / "code").mkdir()
+    for name in ("wandb_key.txt", "env.local", "env.yaml", "keymap.txt"):
+        (folder / name).write_text("0")
+    shipped = {path.name for path, why in survey(folder, folder) if not why}
+    assert shipped == {"env.yaml", "keymap.txt"}
+    assert credential_line("setup.sh", b"set -e\nDB_PASS=hunter2hunter2\n") == 2
+    assert credential_line("net.yaml", b"forward_pass: conv2d_three_layers\n") is None

@@ -19,8 +19,12 @@ _SECRET_NAMES = (
     *("secret", "secrets", "secret.*", "secrets.*", "*[._-]secret.*", "*[._-]secrets.*"),
     *("token", "token.txt", "token.json", "*[._-]token", "*[._-]token.txt"),
     *("*api?key*", "*apikey*", "passwd", "password", "password.*", "passwords.*"),
+    *("key.txt", "*[._-]key.txt", "*private?key*", "env.local", "env.prod", "env.production"),
 )
-_ASSIGNED = rb"""(?i:secret|passw(or)?d|(api|access|secret)[_-]?key|token)["']?\]? *[:=] *"""
+_ASSIGNED = (
+    rb"((?i:secret|passw(or)?d|(api|access|secret)[_-]?key|token)|_PASS|_PWD)"
+    rb"""["']?\]? *[:=] *"""
+)
 _RANDOM = rb"(?=[A-Za-z/+_!@-]*\d)(?=[\d/+_!@-]*[A-Za-z])[\w/+!@-]{12}"
 _CREDENTIALS = (
     rb"-----BEGIN [A-Z ]*PRIVATE KEY|PuTTY-User-Key-File|client-key-data: *\S",
@@ -32,6 +36,7 @@ _CREDENTIALS = (
 _TELLTALES = (
     *(b"key", b"secret", b"passw", b"token", b"://", b"akia", b"asia", b"aiza", b"xox", b"sk-"),
     *(b"ghp_", b"gho_", b"ghu_", b"ghs_", b"ghr_", b"github_pat_", b"glpat-", b"hf_"),
+    *(b"_pass", b"_pwd"),
 )
 """Each pattern holds one. Looking for them first spares a large table the slow search."""
 _IN_PYTHON = re.compile(b"|".join(_CREDENTIALS))
