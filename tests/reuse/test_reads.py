@@ -27,11 +27,18 @@ READS = {
         "(version,) = database.execute('pragma user_version').fetchone(); "
         "database.close(); return version"
     ),
+    "in_threads": "return ThreadPoolExecutor().submit(np.loadtxt, 'data/value.txt').result()",
+    "in_a_fork": (
+        "with multiprocessing.get_context('fork').Pool(1) as pool: "
+        "return pool.apply(np.loadtxt, ['data/value.txt'])"
+    ),
     "shell_file": "return int(subprocess.check_output('cat data/value.txt', shell=True))",
     "shell_variable": "return int(subprocess.check_output('echo $SCALE', shell=True))",
 }
 IMPORTS = (
-    "import importlib.util, os, sqlite3, subprocess\n"
+    "import importlib.util, multiprocessing, os, sqlite3, subprocess\n"
+    "from concurrent.futures import ThreadPoolExecutor\n"
+    "import numpy as np\n"
     "from pathlib import Path\n"
     "import pyarrow.parquet as pq\n"
 )

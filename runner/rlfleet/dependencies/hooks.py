@@ -11,6 +11,7 @@ import shutil
 import sys
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures.thread import _WorkItem
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
@@ -28,6 +29,7 @@ owners: set[str] = set()
 """Installed packages that a spec names. What they read counts as if the user's code had."""
 
 _LOOKING_AT_CODE = {"bdb", "pdb", "linecache", "importlib.metadata", "logging", "tempfile"}
+_NOT_FOR_THE_USER = {*_LOOKING_AT_CODE, "s3transfer.tasks"}  # our uploads run in a pool too
 _WRITING = os.O_WRONLY | os.O_TRUNC | os.O_CREAT | os.O_APPEND
 _EVENTS = {"open", "os.listdir", "os.scandir", "os.rename", "subprocess.Popen"}
 _EVENTS |= {"os.remove", "os.system", "ctypes.dlopen", "sqlite3.connect"}
@@ -57,6 +59,7 @@ def installed() -> Iterator[None]:
 def listen() -> None:
     """An audit hook stays for good, so a process gets one only once it meets user code."""
     sys.addaudithook(_audit)
+    os.register_at_fork(before=lambda: traces[-1].expect_a_child() if traces else None)
 
 
 def _origin(frame: FrameType, *, with_owners: bool = True) -> Origin:
@@ -72,8 +75,10 @@ def _caller(frame: FrameType | None) -> tuple[FrameType, bool] | None:
         if origin == "user":
             return frame, through_library
         is_import = frame.f_code.co_name == "_find_and_load"
-        if origin == "rlfleet" or is_import or frame.f_globals.get("__name__") in _LOOKING_AT_CODE:
+        if origin == "rlfleet" or is_import or frame.f_globals.get("__name__") in _NOT_FOR_THE_USER:
             return None
+        if frame.f_code is _WorkItem.run.__code__:
+            return frame, True  # as in `pool.map(np.loadtxt, files)`, with no frame of the user's
         through_library |= origin == "library"
         frame = frame.f_back
     return None

@@ -1,10 +1,13 @@
 """What a stretch of work has loaded."""
 
+import fcntl
 import os
+import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 from rlfleet.dependencies.code_folder import is_code, local, portable
 from rlfleet.dependencies.values import MIXED, entries_of, file_digest, listing_digest, value_of
@@ -32,6 +35,8 @@ class Trace:
     _guesses: set[str] = field(default_factory=set)
     _outputs: set[str] = field(default_factory=set)
     _logs: set[str] = field(default_factory=set)
+    _process: int = field(default_factory=os.getpid)
+    _read_by_children: IO[bytes] | None = None
 
     def has(self, name: str) -> bool:
         return name in self._values
@@ -59,8 +64,23 @@ class Trace:
             self._outputs.add(name)  # such as what a simulator's own process has just written
             return
         self._stamps[name] = stamp
+        if self._read_by_children and os.getpid() != self._process:
+            self._read_by_children.write(os.fsencode(local(name)) + b"\0")
         self._guesses |= {name} if guess else set()
         self.include({f"file:{name}": file_digest(name)})
+
+    def expect_a_child(self) -> None:
+        """A forked process notes its reads in a copy of this, so it also lists them in a file."""
+        if self._read_by_children is None:
+            self._read_by_children = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            fcntl.fcntl(self._read_by_children, fcntl.F_SETFL, os.O_APPEND)
+
+    def _hear_from_children(self) -> None:
+        if self._read_by_children and os.getpid() == self._process:
+            descriptor = self._read_by_children.fileno()
+            *paths, _ = os.pread(descriptor, os.fstat(descriptor).st_size, 0).split(b"\0")
+            for path in sorted(set(paths)):
+                self.read(os.fsdecode(path))
 
     def wrote(self, path: str, *, appending: bool = False) -> None:
         self._outputs.add(name := self._name(path))
@@ -85,6 +105,7 @@ class Trace:
 
     def values(self) -> Json:
         """By name, in the order of first use. What the work wrote itself is no input of it."""
+        self._hear_from_children()
         outputs = self.outputs()
         found = {name: value for name, value in self._values.items() if name not in outputs}
         inputs = [local(name).absolute() for name in self._stamps.keys() - self._outputs]
