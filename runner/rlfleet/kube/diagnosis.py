@@ -144,7 +144,7 @@ def _crashes(cluster: Cluster, job: Job) -> list[str]:
     events = cluster.find(EVENTS, fields=f"involvedObject.name={name}")
     return [
         f"A {crash[1]} exited with status {crash[2]}, and was replaced. "
-        "If this recurs, read the next one's log."
+        "Unless it was evicted, read the next one's log."
         for event in events
         if (crash := _CRASH.search(event.get("message", "")))
     ]
