@@ -220,6 +220,7 @@ def limited(**limits):
         ({"memory": "9G"}, limited(memory="8Gi"), "'9G': is more than the 8Gi"),
         ({"gpus": 1, "pool": "cpu"}, {}, "gpus = 1: the pool 'cpu' has 0 GPUs"),
         ({"gpus": 1}, {"pools": {}, "headPool": None}, "gpus = 1: the cluster profile has 0 GPUs"),
+        ({"pool": "gpu"}, {}, "has GPUs, but none is asked for"),
         ({"pool": "gpus"}, {}, "Did you mean 'gpu'?"),
         ({"workers": 1}, {"headPool": None}, "several pools fit: cpu, system"),
         ({"memory": "100Mi"}, {}, "less than the 1Gi"),

@@ -267,6 +267,9 @@ class Profile(KubeSettings):
         subject = f"the pool '{name}'" if name else "the cluster profile"
         if resources.gpus and not pool.gpu_resource:
             raise Mistake(f"{subject} has 0 GPUs: no gpuResource is set", ("gpus",), resources.gpus)
+        if pool.gpu_resource and "gpus" not in resources.model_fields_set:
+            problem = f"{subject} has GPUs, but none is asked for. Add `gpus`: 0 takes only CPUs."
+            raise Mistake(problem, ("pool",), name)
         for key, limit in pool.limits.written().items():
             asked, size = getattr(resources, key), in_bytes if key == "memory" else int
             if limit is not None and size(asked) > size(limit):
