@@ -147,7 +147,7 @@ def test_its_report_has_its_figures_and_its_cost(seen):
     assert "could not be shown" not in page and "$HOME $(X) $$" in page
     figures = map(base64.b64decode, re.findall(r"data:image/svg\+xml;base64,([\w+/=]+)", page))
     assert any(b"$HOME" in each for each in figures)
-    assert "CPU-hours" in page and "USD" in page
+    assert ">cpu_hours<" in page and ">USD<" in page
 
 
 def test_its_log_outlives_its_pods_and_has_none_of_rays_lines(team, seen):
