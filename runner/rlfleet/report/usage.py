@@ -46,7 +46,9 @@ class Spending:
     def blocks(self, status: Status) -> Iterator[Block]:
         stages = [{"stage": each.name} | self.of(each.name, each.tasks) for each in status.stages]
         known = [key for key in stages[0] if any(row[key] for row in stages)]
-        caption = "What cohorts held while they ran, with failed attempts and without idle time."
+        caption = (
+            "The CPU-hours and GPU-hours of cohorts: failed attempts count, idle time does not."
+        )
         yield Table("usage", caption, stages, known)
         rows = [
             {"stage": each.name} | row for each in status.stages for row in self.by_setting(each)
